@@ -1,0 +1,51 @@
+"""setuptools, plus one step: build the pinned Chainer and unpack it, unchanged, into repro/_vendor.
+
+Chainer has no wheel, and its source needs an older setuptools than pip gives to a dependency.
+Here we choose the setuptools, so installing needs no flags.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from setuptools import build_meta
+from setuptools.build_meta import *  # noqa: F403
+
+PIN = Path(__file__).resolve().with_name("chainer.txt")
+VENDOR = PIN.parents[1] / "repro" / "_vendor"
+PACKAGES = ("chainer/", "chainerx/", "chainermn/")
+
+
+def vendor_chainer() -> None:
+    stamp = VENDOR / "PIN"
+    if stamp.exists() and stamp.read_text() == PIN.read_text():
+        return
+    # With these variables, the inner pip would look for our backend in Chainer's source.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("PEP517_", "_PYPROJECT_HOOKS_"))}
+    env["CHAINER_BUILD_CHAINERX"] = "0"
+    flags = ["--no-deps", "--no-build-isolation", "--use-pep517", "--no-cache-dir", "--require-hashes"]
+    with tempfile.TemporaryDirectory() as wheels:
+        command = [sys.executable, "-m", "pip", "wheel", *flags, "-r", str(PIN), "-w", wheels]
+        subprocess.run(command, check=True, env=env)
+        shutil.rmtree(VENDOR, ignore_errors=True)
+        with zipfile.ZipFile(next(Path(wheels).glob("chainer-*.whl"))) as wheel:
+            names = wheel.namelist()
+            wheel.extractall(VENDOR, [name for name in names if name.startswith(PACKAGES)])
+            licence = next(name for name in names if name.endswith("/LICENSE"))
+            (VENDOR / "CHAINER_LICENSE").write_bytes(wheel.read(licence))
+    stamp.write_text(PIN.read_text())
+
+
+def build_wheel(*args: Any, **kwargs: Any) -> str:  # type: ignore[no-redef]
+    vendor_chainer()
+    return build_meta.build_wheel(*args, **kwargs)
+
+
+def build_editable(*args: Any, **kwargs: Any) -> str:  # type: ignore[no-redef]
+    vendor_chainer()
+    return build_meta.build_editable(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""Caption files, splits, downloads and the demo's scenes."""

@@ -1,0 +1,115 @@
+"""Reading and writing files: one decoder for text, and writes that happen whole or not at all."""
+
+import codecs
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import platformdirs
+
+from repro.errors import InputError
+
+MAX_TEXT_BYTES = 1 << 30  # COCO's largest caption file has 92 MB
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("REPRO_CACHE") or platformdirs.user_cache_dir("caption-repro")).expanduser()
+
+
+def configs_folder() -> Path:
+    """original_configs/ lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent
+    inside = package / "original_configs"
+    return inside if inside.is_dir() else package.parent / "original_configs"
+
+
+def read_limited(stream: IO[bytes], name: object, limit: int) -> bytes:
+    pieces, size = [], 0
+    while piece := stream.read(1 << 20):
+        pieces.append(piece)
+        size += len(piece)
+        if size > limit:
+            raise InputError(f"{name} is over the limit of {limit >> 20:,} MB. Is it the right file?")
+    return b"".join(pieces)
+
+
+def decode(raw: bytes, name: object) -> str:
+    """UTF-8, or UTF-16 with a byte-order mark."""
+    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
+        raise InputError(f"{name}, line {line}: undecodable bytes. Save the file as UTF-8.") from error
+    if "\0" in text:
+        raise InputError(f"{name} holds NUL bytes, so it is not UTF-8 text. Save the file as UTF-8.")
+    return text
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    try:
+        with path.open("rb") as stream:
+            return decode(read_limited(stream, path, limit), path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def parse_json(text: str, name: object) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid JSON: {error}. Mend the file, or get it again.") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the name `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def remove_unfinished(folder: Path) -> None:
+    """Delete what a killed process was writing. The caller holds the folder's lock."""
+    for path in folder.rglob(".*.tmp"):
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(text.encode())
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=1, allow_nan=False) + "\n"
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json_text(value))
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def value_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

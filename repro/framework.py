@@ -1,0 +1,136 @@
+"""The one module that imports Chainer. It applies the shims that 7.8.1 needs today, and picks the device."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import types
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from repro.errors import InputError
+
+
+def _import_chainer() -> Any:
+    sys.path.insert(0, str(Path(__file__).with_name("_vendor")))
+    os.environ.setdefault("CHAINER_CUDNN", "0")  # CuPy 14 has no cuDNN
+    warnings.filterwarnings("ignore", r"\s*nccl library could not be loaded")
+    # The real check needs numpy.distutils and pkg_resources, and only ever warns.
+    check: Any = types.ModuleType("chainer._environment_check")
+    check.check = lambda: None
+    sys.modules[check.__name__] = check
+    # NumPy 2 dropped this table, which F.as_strided reads at import.
+    sized = {"int": [np.int8, np.int16, np.int32, np.int64], "float": [np.float16, np.float32, np.float64]}
+    vars(np).setdefault("sctypes", sized)
+    # chainer.testing imports pkg_resources. No other library may see the stand-in.
+    stand_in = types.ModuleType("pkg_resources")
+    sys.modules.setdefault("pkg_resources", stand_in)
+    try:
+        import chainer
+        import chainer.gradient_check
+    finally:
+        if sys.modules["pkg_resources"] is stand_in:
+            del sys.modules["pkg_resources"]
+    return chainer
+
+
+chainer = _import_chainer()
+F, L, cuda = chainer.functions, chainer.links, chainer.backends.cuda
+Array = Any  # of NumPy or of CuPy
+Variable = Any  # chainer.Variable, which has no type annotations
+Chain: Any = chainer.Chain
+FunctionNode: Any = chainer.FunctionNode
+
+
+def array_module(array: Array) -> Any:
+    return np if isinstance(array, np.ndarray) else cuda.cupy
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray | np.generic) else array.get()
+
+
+@dataclass(frozen=True)
+class Device:
+    gpu: int | None = None
+
+    @property
+    def xp(self) -> Any:
+        return np if self.gpu is None else cuda.cupy
+
+    def __str__(self) -> str:
+        return "cpu" if self.gpu is None else f"gpu:{self.gpu}"
+
+    def place(self, link: Any) -> Any:
+        """Move a Chainer link here, and return it."""
+        return link.to_device("@numpy" if self.gpu is None else f"@cupy:{self.gpu}")
+
+    def gpu_name(self) -> str | None:
+        if self.gpu is None:
+            return None
+        return cuda.cupy.cuda.runtime.getDeviceProperties(self.gpu)["name"].decode()
+
+    def synchronize(self) -> None:
+        if self.gpu is not None:
+            cuda.cupy.cuda.runtime.deviceSynchronize()
+
+    def free_bytes(self) -> int:
+        """GPU memory that new arrays can take, within CUPY_GPU_MEMORY_LIMIT if that is set."""
+        pool = cuda.cupy.get_default_memory_pool()
+        free = cuda.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+
+CPU = Device()
+
+
+def _driver_lists_a_gpu() -> bool:
+    program = shutil.which("nvidia-smi")
+    if program is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    try:
+        answer = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=60, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"nvidia-smi does not answer ({error}). Mend it, or pass --device cpu.") from error
+    return answer.returncode == 0 and "GPU" in answer.stdout
+
+
+def _open_gpu(index: int) -> str | None:
+    """Make the GPU current and compute on it. Return what went wrong, if anything."""
+    if not cuda.available:
+        return f"CuPy does not load: {str(cuda._resolution_error).strip().splitlines()[0]}"
+    try:
+        count = cuda.cupy.cuda.runtime.getDeviceCount()
+        if index >= count:
+            return f"CuPy sees {count} GPU(s), numbered from 0"
+        cuda.cupy.cuda.Device(index).use()
+        ones = cuda.cupy.ones((2, 2), np.float32)
+        (ones @ ones + 1).get()  # needs the driver, cuBLAS and the kernel compiler
+    except Exception as error:  # CuPy's errors share no narrower base
+        return f"CuPy fails: {error}"
+    return None
+
+
+def choose_device(request: str) -> Device:
+    """`auto`, `cpu`, `gpu` or `gpu:N`. A GPU that cannot be used is an error, never a silent CPU run."""
+    match = re.fullmatch(r"auto|cpu|gpu(?::(\d+))?", request)
+    if match is None:
+        raise InputError(f"unknown device {request!r}. Use auto, cpu, gpu or gpu:N.")
+    if request == "cpu" or (request == "auto" and not _driver_lists_a_gpu()):
+        return CPU
+    index = int(match[1] or 0)
+    problem = _open_gpu(index)
+    if problem is None:
+        return Device(index)
+    if not _driver_lists_a_gpu():
+        raise InputError(f"--device {request}: nvidia-smi finds no GPU, and {problem}.\nPass --device cpu.")
+    raise InputError(
+        f"this machine has a GPU, but gpu:{index} cannot be used. {problem}.\n"
+        "Check the number, install CuPy for your driver (pip install '.[cuda12]' or '.[cuda13]' in the "
+        "checkout), or pass --device cpu."
+    )

@@ -1,0 +1,1 @@
+"""The COCO toolkit's scores, from per-image statistics. Never imports Chainer."""

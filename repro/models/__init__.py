@@ -1,0 +1,1 @@
+"""Chainer chains that follow the papers' equations."""

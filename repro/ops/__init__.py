@@ -1,0 +1,1 @@
+"""Fused FunctionNodes and their kernels, for NumPy and CuPy."""

@@ -1,0 +1,53 @@
+"""Messages and progress bars, on standard error."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger("repro")
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+SECONDS_BETWEEN_LINES = 60
+
+
+class ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        console.print(prefix + record.getMessage())
+
+
+def log_to_console() -> None:
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    log.handlers = [ConsoleHandler()]
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+@contextmanager
+def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(count)`. Without a terminal, a line each minute stands in for the bar."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    remaining = TimeRemainingColumn(), TextColumn("left")
+    hidden = not console.is_terminal
+    with Progress(
+        *columns, *remaining, console=console, transient=True, disable=hidden, speed_estimate_period=600
+    ) as bar:
+        task = bar.add_task(title, total=total, completed=done)
+        last_line = time.monotonic()
+
+        def advance(count: int) -> None:
+            nonlocal last_line
+            bar.advance(task, count)
+            if hidden and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
+                last_line, state = time.monotonic(), bar.tasks[0]
+                left = f", {clock(state.time_remaining)} left" if state.time_remaining else ""
+                console.print(f"{title}: {state.completed:,.0f} of {total:,}{left}")
+
+        yield advance

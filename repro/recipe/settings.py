@@ -1,0 +1,98 @@
+"""The settings that every recipe has. A paper's module adds its own. docs/recipes.md explains each."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from repro.text.languages import canonical_language
+
+Count = Annotated[int, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+Language = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,15}$"), AfterValidator(canonical_language)]
+Metric = Literal["bleu1", "bleu2", "bleu3", "bleu4", "cider", "meteor"]
+Protocol = Literal["original", "coco", "plain"]
+Tokenizer = Literal["treebank", "tinysegmenter", "whitespace", "no-punctuation"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Data(Section):
+    name: str
+    format: Literal["coco", "multi30k"]
+    languages: Annotated[list[Language], Field(min_length=1)]
+    image_folder: str
+    images: Literal["all", "present"] = "all"
+    captions: dict[Language, str] = {}  # for "coco": each language's file
+    folder: str = "multi30k"  # for "multi30k"
+    task: Literal[1, 2] = 1  # for "multi30k"
+    scenes: Annotated[int, Field(ge=0, le=100_000)] = 0  # draw this many, in place of reading --data
+
+    @model_validator(mode="after")
+    def _each_language_has_captions(self) -> Self:
+        if len(set(self.languages)) < len(self.languages):
+            raise ValueError("data.languages names a language twice")
+        for language in self.languages:
+            if self.format == "coco" and language not in self.captions:
+                raise ValueError(f"data.captions.{language} must name that language's caption file")
+        return self
+
+
+class Text(Section):
+    tokenizer: Tokenizer
+    tokenizers: dict[Language, Tokenizer] = {}  # exceptions, by language
+    min_count: Count
+
+    def tokenizer_for(self, language: str) -> str:
+        return self.tokenizers.get(language, self.tokenizer)
+
+
+class Vision(Section):
+    architecture: Literal["resnet50", "resnet152", "resnet-small"]
+    weights: str
+    size: Annotated[int, Field(ge=32, le=2048)]
+    resize: Literal["nearest-crop", "bilinear-squash"]
+    exif: Literal["apply", "ignore"] = "apply"
+    grid: Annotated[int, Field(ge=1, le=64)] = 1  # 1 is the pooled vector
+    features: str = ""  # a folder with one .npz for each image, in place of the images
+
+
+class Train(Section):
+    epochs: Count
+    batch_size: Count
+    learning_rate: Positive
+    clip_norm: Positive
+    patience: Annotated[int, Field(ge=0)] = 0  # 0 never stops early
+
+
+class Decode(Section):
+    beam: Annotated[int, Field(ge=1, le=100)]
+    max_length: Annotated[int, Field(ge=2, le=1000)]  # counts the start token
+    cut_off: Literal["keep", "discard"]
+
+
+class Score(Section):
+    protocol: Protocol
+    metrics: Annotated[list[Metric], Field(min_length=1)]
+    native_meteor: bool = False
+
+
+class Recipe(Section):
+    name: Annotated[str, Field(pattern=r"^\w[\w.+-]{0,99}$")]  # it names the run's folder
+    paper: str
+    rows: list[str] = []  # empty means all of the paper's
+    data: Data
+    text: Text
+    vision: Vision
+    train: Train
+    decode: Decode
+    score: Score
+
+    @field_validator("rows")
+    @classmethod
+    def _spell_languages_one_way(cls, rows: list[str]) -> list[str]:
+        return ["+".join(map(canonical_language, row.split("+"))) for row in rows]
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

@@ -1,0 +1,1 @@
+"""The comparison with the paper, in every format. Never imports Chainer."""

@@ -1,0 +1,1 @@
+"""Images, the ResNet and the feature cache."""

@@ -1,0 +1,108 @@
+"""Fills the feature cache with whatever it lacks."""
+
+import io
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from repro.errors import InputError, refuse_any
+from repro.files import remove_unfinished, value_digest
+from repro.framework import Device
+from repro.progress import progress_bar
+from repro.recipe.settings import Vision
+from repro.vision.images import load_pixels
+from repro.vision.resnet import ResNet, blas_threads, normalise
+from repro.vision.store import FeatureStore
+from repro.vision.weights import ARCHITECTURES, load_weights
+
+IMAGES_PER_SHARD = 256
+IMAGES_PER_BATCH = 32
+STORED = "stored"  # stands for the weights' hash when features come from files
+
+
+def feature_fingerprint(vision: Vision, weights_digest: str) -> str:
+    """Equal fingerprints mean equal features for equal images."""
+    preprocessing = vision.model_dump(exclude={"weights", "features"})
+    return value_digest({"version": 1, "weights": weights_digest, **preprocessing})
+
+
+def storage_type(vision: Vision) -> type:
+    return np.float32 if vision.grid == 1 else np.float16
+
+
+@dataclass
+class Extractor:
+    vision: Vision
+    weights: Path | None
+    device: Device
+
+    @cached_property
+    def resnet(self) -> ResNet:
+        return self.device.place(ResNet(load_weights(self.vision.architecture, self.weights)))
+
+    def decode(self, raw: bytes, name: object) -> np.ndarray:
+        if not self.vision.features:
+            return load_pixels(raw, name, self.vision)
+        shape = self.vision.grid**2, ARCHITECTURES[self.vision.architecture].channels
+        try:
+            with np.load(io.BytesIO(raw), allow_pickle=False) as archive:
+                (array,) = archive.values()
+                return array.astype(np.float32).reshape(shape)
+        except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise InputError(f"{name}: not an .npz with one array of {np.prod(shape):,} numbers") from error
+
+    def __call__(self, decoded: Sequence[np.ndarray]) -> np.ndarray:
+        """(N, regions, channels), rounded as the cache stores them."""
+        features = np.stack(decoded)
+        if not self.vision.features:
+            features = self.resnet.extract(normalise(features, self.resnet.caffe), self.vision.grid)
+        with np.errstate(over="ignore"):
+            features = features.astype(storage_type(self.vision))
+        if not np.isfinite(features).all():
+            raise InputError("the features are not finite. Check vision.weights, or vision.features.")
+        return features
+
+
+def fill_store(
+    store: FeatureStore, extractor: Extractor, digests: Mapping[str, str], read: Callable[[str], bytes]
+) -> None:
+    """`digests` maps each image's name to its content hash."""
+    if all(digest in store for digest in digests.values()):
+        return
+
+    def decode(name: str) -> np.ndarray:
+        return extractor.decode(read(name), name)
+
+    def problems_of(name: str) -> list[str]:
+        try:
+            decode(name)
+        except InputError as error:
+            return [str(error)]
+        return []
+
+    with store.lock(), ThreadPoolExecutor(blas_threads()) as pool:
+        remove_unfinished(store.folder)
+        store.refresh()  # another run may have done the work while we waited
+        names = list({digest: name for name, digest in digests.items() if digest not in store}.values())
+        # Decoding is cheap beside the ResNet, so every damaged file is named before the long work.
+        with progress_bar("checking images", len(names)) as advance:
+            problems = []
+            for found in pool.map(problems_of, names):
+                problems += found
+                advance(1)
+        refuse_any(problems, "some images cannot be read", "Replace them, and run the command again.")
+        with progress_bar("extracting features", len(names)) as advance:
+            for start in range(0, len(names), IMAGES_PER_SHARD):
+                shard = names[start : start + IMAGES_PER_SHARD]
+                decoded = pool.map(decode, shard)  # runs ahead of the ResNet
+                features = []
+                while batch := list(islice(decoded, IMAGES_PER_BATCH)):
+                    features.append(extractor(batch))
+                    advance(len(batch))
+                store.add([digests[name] for name in shard], np.concatenate(features))
