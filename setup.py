@@ -10,6 +10,7 @@ setup(
         CONFIGS,
         f"{CONFIGS}.demo",
         f"{CONFIGS}.reported",
+        f"{CONFIGS}.sources",
     ],
     package_dir={"repro": "repro", CONFIGS: "original_configs"},
     package_data={"": ["*.toml", "*.jinja", "CHAINER_LICENSE"]},

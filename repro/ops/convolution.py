@@ -1,32 +1,28 @@
 """Forward-only image operations on channels-last arrays (N, H, W, C), as matrix products."""
 
-from functools import cache, reduce
-from typing import Any
+from functools import reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from repro.framework import Array, FunctionNode, Variable, array_module, cuda
+from repro.ops.kernels import elementwise
 
-
-@cache
-def _patch_kernel() -> Any:
-    return cuda.cupy.ElementwiseKernel(
-        "raw T x, int32 height, int32 width, int32 channels, int32 rows, int32 columns, "
-        "int32 size, int32 stride",
-        "T patch",
-        """
-        long long rest = i;
-        int c = rest % channels; rest /= channels;
-        int dx = rest % size; rest /= size;
-        int dy = rest % size; rest /= size;
-        int column = rest % columns * stride + dx - size / 2; rest /= columns;
-        int row = rest % rows * stride + dy - size / 2; rest /= rows;
-        bool inside = row >= 0 && row < height && column >= 0 && column < width;
-        patch = inside ? x[((rest * height + row) * width + column) * channels + c] : (T)0;
-        """,
-        "repro_patches",
-    )
+_gather_patches = elementwise(
+    "patches",
+    "raw T x, int32 height, int32 width, int32 channels, int32 rows, int32 columns, int32 size, int32 stride",
+    "T patch",
+    """
+    long long rest = i;
+    int c = rest % channels; rest /= channels;
+    int dx = rest % size; rest /= size;
+    int dy = rest % size; rest /= size;
+    int column = rest % columns * stride + dx - size / 2; rest /= columns;
+    int row = rest % rows * stride + dy - size / 2; rest /= rows;
+    bool inside = row >= 0 && row < height && column >= 0 && column < width;
+    patch = inside ? x[((rest * height + row) * width + column) * channels + c] : (T)0;
+    """,
+)
 
 
 def _patches(x: Array, size: int, stride: int) -> Array:
@@ -42,7 +38,7 @@ def _patches(x: Array, size: int, stride: int) -> Array:
         windows = sliding_window_view(padded, (size, size), axis=(1, 2))[:, ::stride, ::stride]
         return windows.transpose(0, 1, 2, 4, 5, 3).reshape(count, rows, columns, -1)
     out = cuda.cupy.empty((count, rows, columns, size * size * channels), x.dtype)
-    return _patch_kernel()(x, height, width, channels, rows, columns, size, stride, out)
+    return _gather_patches(x, height, width, channels, rows, columns, size, stride, out)
 
 
 class _Convolution(FunctionNode):

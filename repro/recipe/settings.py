@@ -1,5 +1,7 @@
 """The settings that every recipe has. A paper's module adds its own. docs/recipes.md explains each."""
 
+import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -12,6 +14,8 @@ Language = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,15}$"), After
 Metric = Literal["bleu1", "bleu2", "bleu3", "bleu4", "cider", "meteor"]
 Protocol = Literal["original", "coco", "plain"]
 Tokenizer = Literal["treebank", "tinysegmenter", "whitespace", "no-punctuation"]
+PATH_SETTINGS = ("data.image_folder", "data.folder", "vision.weights", "vision.features")
+WEIGHT_SUFFIXES = (".safetensors", ".npz", ".model", ".h5", ".hdf5", ".pth", ".pt", ".bin", ".caffemodel")
 
 
 class Section(BaseModel):
@@ -69,7 +73,7 @@ class Train(Section):
 class Decode(Section):
     beam: Annotated[int, Field(ge=1, le=100)]
     max_length: Annotated[int, Field(ge=2, le=1000)]  # counts the start token
-    cut_off: Literal["keep", "discard"]
+    cut_off: Literal["keep", "discard", "empty"]
 
 
 class Score(Section):
@@ -96,3 +100,23 @@ class Recipe(Section):
 
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+
+def is_path(key: str) -> bool:
+    """Whether the setting only says where something lies. What lies there is checked by its hash."""
+    return key.startswith("data.captions.") or key in PATH_SETTINGS
+
+
+def without_paths(value: Any, key: str = "") -> Any:
+    """Settings that can be published: a path that may lead out of the data folder keeps its last name."""
+    if isinstance(value, dict):
+        return {name: without_paths(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+    if is_path(key) and (
+        value.startswith(("/", "~", ".")) or (key == "vision.weights" and not is_hub_name(value))
+    ):
+        return PurePosixPath(value).name
+    return value
+
+
+def is_hub_name(weights: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights)) and not weights.endswith(WEIGHT_SUFFIXES)

@@ -11,7 +11,6 @@ from repro.recipe.settings import Vision
 
 MAX_PIXELS = 150_000_000
 MAX_ASPECT = 500  # the short side is scaled up first, so a sliver would become huge
-MAX_IMAGE_BYTES = 256 << 20
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides

@@ -22,7 +22,9 @@ def normalise(pixels: np.ndarray, caffe: bool) -> np.ndarray:
 
 def blas_threads() -> int:
     """The threads that NumPy's products may use, which OMP_NUM_THREADS limits."""
-    return max((lib["num_threads"] for lib in ThreadpoolController().select(user_api="blas").info()), default=1)
+    return max(
+        (lib["num_threads"] for lib in ThreadpoolController().select(user_api="blas").info()), default=1
+    )
 
 
 class FoldedConvolution(Chain):
@@ -51,7 +53,9 @@ class Bottleneck(Chain):
             self.mix = FoldedConvolution(weights, f"{name}.conv2", f"{name}.bn2", second)
             self.widen = FoldedConvolution(weights, f"{name}.conv3", f"{name}.bn3")
             if self.projects:
-                self.project = FoldedConvolution(weights, f"{name}.downsample.0", f"{name}.downsample.1", stride)
+                self.project = FoldedConvolution(
+                    weights, f"{name}.downsample.0", f"{name}.downsample.1", stride
+                )
 
     def forward(self, x: Variable) -> Variable:
         shortcut = self.project(x, relu=False) if self.projects else x
@@ -62,7 +66,9 @@ class ResNet(Chain):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
         self.caffe = weights.caffe
-        blocks = (Bottleneck(weights, name, stride) for name, *_, stride in weights.architecture.bottlenecks())
+        blocks = (
+            Bottleneck(weights, name, stride) for name, *_, stride in weights.architecture.bottlenecks()
+        )
         with self.init_scope():
             self.stem = FoldedConvolution(weights, "conv1", "bn1", stride=2)
             self.blocks = chainer.Sequential(*blocks)

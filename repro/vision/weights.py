@@ -14,9 +14,9 @@ from safetensors.numpy import load_file
 
 from repro.errors import InputError
 from repro.files import cache_folder, file_digest, read_json, write_json
+from repro.recipe.settings import is_hub_name
 
 SEEDED = "seeded"
-SUFFIXES = (".safetensors", ".npz", ".model", ".h5", ".hdf5", ".pth", ".pt", ".bin", ".caffemodel")
 
 
 class Architecture(NamedTuple):
@@ -76,10 +76,6 @@ def seeded_tensors(architecture: Architecture) -> dict[str, np.ndarray]:
         for part, (low, high) in zip(NORM_PARTS, ranges, strict=True):
             tensors[f"{norm}.{part}"] = draw(low, high, shape[0])
     return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
-
-
-def is_hub_name(weights: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights)) and not weights.endswith(SUFFIXES)
 
 
 def _from_hub(name: str, download: bool) -> Path | None:

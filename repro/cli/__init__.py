@@ -1,0 +1,58 @@
+"""The `repro` command: it parses, calls one function, and prints."""
+
+import errno
+import signal
+import sys
+from collections.abc import Sequence
+
+from repro.cli import commands
+from repro.cli.arguments import build_parser
+from repro.errors import InputError
+from repro.progress import console, log_to_console
+
+BAD_INPUT, INTERRUPTED = 2, 130
+GOES_ON = "The same command goes on from the last finished piece."
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return (
+            f"out of memory ({str(error) or 'no detail'}).\nFree some, lower --jobs, or choose another --device. "
+            f"{GOES_ON} A new run could lower train.batch_size."
+        )
+    if isinstance(error, OSError):
+        full = error.errno in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.EFBIG,
+            None,
+        )  # NumPy's short write has no number
+        advice = f"Free some disk space. {GOES_ON}" if full else "Check the path and its permissions."
+        return f"{error.filename or 'a file'}: {error.strerror or error}. {advice}"
+    return str(error)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    try:
+        arguments = build_parser().parse_args(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    arguments.argv = argv
+    log_to_console()
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return getattr(commands, arguments.command)(arguments)
+    except KeyboardInterrupt:
+        console.print(f"interrupted. {GOES_ON}")
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        sys.stdout = None
+        return INTERRUPTED
+    except (InputError, OSError, MemoryError, FloatingPointError) as error:
+        console.print(f"error: {_explain(error)}")
+        return BAD_INPUT
+    finally:
+        signal.signal(signal.SIGTERM, before)

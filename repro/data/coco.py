@@ -1,0 +1,80 @@
+"""COCO's caption format and its results format."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from repro.data.corpus import ImageId, caption_problem, image_id
+from repro.data.folder import Entry
+from repro.errors import InputError, refuse_any
+from repro.files import parse_json
+
+
+@dataclass(frozen=True)
+class CaptionFile:
+    captions: dict[ImageId, list[str]]  # in the order of the file's `images`; those without captions left out
+    file_names: dict[ImageId, str]
+
+
+def _field(item: Any, key: str) -> Any:
+    return item.get(key) if isinstance(item, dict) else None
+
+
+def _captions_by_image(items: Sequence[Any], kind: str, problems: list[str]) -> dict[ImageId, list[str]]:
+    captions: dict[ImageId, list[str]] = {}
+    for number, item in enumerate(items, 1):
+        id = image_id(_field(item, "image_id"))
+        if id is None:
+            problems.append(f"{kind} {number} has no image_id")
+        elif problem := caption_problem(_field(item, "caption")):
+            problems.append(f"{kind} {number}, of image {id}, {problem}")
+        else:
+            captions.setdefault(id, []).append(item["caption"])
+    return captions
+
+
+def read_captions(entry: Entry, need_file_names: bool = True) -> CaptionFile:
+    document = parse_json(entry.text(), entry)
+    annotations, images = _field(document, "annotations"), _field(document, "images")
+    if not isinstance(annotations, list) or not (
+        isinstance(images, list) or (not images and not need_file_names)
+    ):
+        raise InputError(f'{entry} lacks the lists "images" and "annotations". Give a COCO caption file.')
+    problems: list[str] = []
+    captions, names = _captions_by_image(annotations, "annotation", problems), {}
+    for number, image in enumerate(images or (), 1):
+        id, name = image_id(_field(image, "id")), _field(image, "file_name")
+        if id is None or (need_file_names and not (isinstance(name, str) and name.isprintable() and name)):
+            problems.append(f"image {number} needs an id and a file_name")
+        elif id in names:
+            problems.append(f"image {id} is listed twice")
+        else:
+            names[id] = name
+    if need_file_names:
+        problems += [
+            f"image {id} has captions, but is not in the list of images" for id in captions if id not in names
+        ]
+        problems += [
+            f"{name} is listed under {n} ids" for name, n in Counter(names.values()).items() if n > 1
+        ]
+    refuse_any(problems, f"{entry} is malformed", "Mend the file, or get it again.")
+    return CaptionFile({id: captions[id] for id in [*names, *captions] if id in captions}, names)
+
+
+def read_results(entry: Entry, expected: Collection[ImageId]) -> list[str]:
+    """One caption for each expected image, in that order. The overlap alone is never scored."""
+    items = parse_json(entry.text(), entry)
+    if not isinstance(items, list):
+        raise InputError(f'{entry} is not a list of {{"image_id", "caption"}}. Give a COCO results file.')
+    problems: list[str] = []
+    captions, known = _captions_by_image(items, "result", problems), set(expected)
+    problems += [f"image {id} has no result" for id in expected if id not in captions]
+    problems += [f"image {id} has no references" for id in captions if id not in known]
+    problems += [f"image {id} has {len(texts)} results" for id, texts in captions.items() if len(texts) > 1]
+    refuse_any(problems, f"{entry} does not match the references", "Give exactly one result for each image.")
+    return [captions[id][0] for id in expected]
+
+
+def as_results(ids: Sequence[ImageId], captions: Sequence[str]) -> list[dict[str, Any]]:
+    return [{"image_id": id, "caption": caption} for id, caption in zip(ids, captions, strict=True)]

@@ -1,0 +1,91 @@
+"""Multi30K: task 1 has one translation for each image, and task 2 five independent captions."""
+
+import re
+from collections.abc import Container, Iterable
+from pathlib import PurePosixPath
+
+from repro.data.corpus import SPLITS, Dataset, RawSplits, caption_problem, image_id
+from repro.data.folder import DataFolder, Entry, name_key
+from repro.errors import InputError, refuse_any
+
+CLONE_NAMES = ("dataset", "multi30k-dataset")  # what git and GitHub's zip call the publisher's repository
+
+
+def file_names(task: int, language: str, split: str) -> tuple[str, list[str]]:
+    """The list of images and the caption files, as paths in the publisher's repository."""
+    if task == 1:
+        stem = "test_2016_flickr" if split == "test" else split
+        return f"data/task1/image_splits/{stem}.txt", [f"data/task1/raw/{stem}.{language}"]
+    stem = "test_2016" if split == "test" else split
+    captions = [f"data/task2/raw/{stem}.{number}.{language}" for number in range(1, 6)]
+    return f"data/task2/image_splits/{stem}_images.txt", captions
+
+
+def spellings(subfolder: str, name: str) -> list[str]:
+    return [*(f"{parent}/{name}" for parent in (subfolder, *CLONE_NAMES)), name, name.removeprefix("data/")]
+
+
+def needed_files(subfolder: str, task: int, language: str) -> list[list[str]]:
+    each_split = (file_names(task, language, split) for split in SPLITS)
+    return [spellings(subfolder, name) for listing, captions in each_split for name in (listing, *captions)]
+
+
+def _lines(entry: Entry, expected: int = 0) -> list[str]:
+    """Only line feeds end lines (or returns, in a file without any): captions hold other separators."""
+    text = entry.text()
+    lines = re.split(r"\r*\n" if "\n" in text else "\r", text.removesuffix("\n").removesuffix("\r"))
+    while len(lines) > expected and not lines[-1].strip():
+        lines.pop()
+    return lines
+
+
+def read_multi30k(folder: DataFolder, subfolder: str, task: int, language: str) -> RawSplits:
+    problems: list[str] = []
+    seen: dict[str, str] = {}
+    splits: dict[str, dict[str, list[str]]] = {}
+
+    def read(name: str, expected: int = 0) -> tuple[Entry, list[str]] | None:
+        try:
+            entry = folder.require(*spellings(subfolder, name))
+            return entry, _lines(entry, expected)
+        except InputError as error:
+            problems.append(str(error))
+            return None
+
+    for split in SPLITS:
+        listing_name, caption_names = file_names(task, language, split)
+        if (found := read(listing_name)) is None:
+            continue
+        listing, names = found[0], [line.strip() for line in found[1]]
+        for number, name in enumerate(names, 1):
+            if not name or not name.isprintable():
+                problems.append(f"{listing}, line {number}: not the name of an image")
+            elif name_key(name) in seen:
+                problems.append(f"{listing}, line {number}: {name} is already in {seen[name_key(name)]}")
+            seen.setdefault(name_key(name), f"the {split} split, line {number}")
+        splits[split] = {name: [] for name in names}
+        for entry, lines in filter(None, (read(name, len(names)) for name in caption_names)):
+            if len(lines) != len(names):
+                problems.append(
+                    f"{entry} has {len(lines):,} lines, but {listing} lists {len(names):,} images"
+                )
+                continue
+            for number, (name, line) in enumerate(zip(names, lines, strict=True), 1):
+                if problem := caption_problem(line):
+                    problems.append(f"{entry}, line {number} {problem}")
+                splits[split][name].append(line)
+    refuse_any(
+        problems, "the Multi30K files cannot be used", "Mend them, or delete them and run `repro fetch`."
+    )
+    return splits
+
+
+def multi30k_dataset(
+    raw: RawSplits, language: str, tokenizer: str, present: Container[str] | None
+) -> Dataset:
+    def kept(names: Iterable[str]) -> list[str]:
+        return [name for name in names if present is None or name in present]
+
+    splits = {split: {name: raw[split][name] for name in kept(raw[split])} for split in SPLITS}
+    ids = {name: image_id(PurePosixPath(name).stem) or name for images in splits.values() for name in images}
+    return Dataset.tokenised(language, splits, ids, tokenizer)

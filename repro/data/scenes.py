@@ -1,0 +1,129 @@
+"""The demo's data: two drawn shapes for each image, described in English, Japanese and German.
+
+The files have the layouts of COCO and of Multi30K, so that the demo goes through the real readers.
+"""
+
+import io
+import random
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+from PIL import Image, ImageDraw
+
+from repro.data.multi30k import file_names
+from repro.files import cache_folder, write_json, write_text
+
+SIDE = 64
+COLOURS = {  # the fill, then Japanese and the stem of the German adjective
+    "red": ("#e02020", "赤い", "rot"),
+    "green": ("#20b030", "緑の", "grün"),
+    "blue": ("#2040f0", "青い", "blau"),
+    "yellow": ("#f0e020", "黄色い", "gelb"),
+    "white": ("#ffffff", "白い", "weiß"),
+}
+SHAPES = {"circle": ("円", "Kreis"), "bar": ("棒", "Balken"), "ring": ("輪", "Ring")}
+GROUNDS = {"sand": ("#b09868", "砂", "Sand"), "asphalt": ("#282828", "道路", "Asphalt")}
+TEMPLATES = {  # the n-th English and German ones translate each other
+    "en": [
+        "A {big} and a small {small} on {ground}.",
+        "A large {big} next to a {small} on {ground}.",
+        "A {big} lies on {ground} with a small {small}.",
+        "A {big} and a {small}.",
+        "On {ground}, a {big} and a small {small}.",
+    ],
+    "de": [
+        "Ein {big} und ein kleiner {small} auf {ground}.",
+        "Ein großer {big} und daneben ein {small} auf {ground}.",
+        "Ein {big} liegt auf {ground}, dazu ein kleiner {small}.",
+        "Ein {big} und ein {small}.",
+        "Auf {ground} ein {big} und ein kleiner {small}.",
+    ],
+    "jp": [
+        "{ground}の上に{big}と小さな{small}があります。",
+        "大きな{big}の隣に、{small}があります。",
+        "{big}と{small}が{ground}の上にあります。",
+    ],
+}
+
+
+class Scene(NamedTuple):
+    big: tuple[str, str]  # colour and shape
+    small: tuple[str, str]
+    ground: str
+
+    def captions(self, language: str) -> list[str]:
+        def phrase(colour: str, shape: str) -> str:
+            (_, japanese, german), nouns = COLOURS[colour], SHAPES[shape]
+            return {"en": f"{colour} {shape}", "jp": japanese + nouns[0], "de": f"{german}er {nouns[1]}"}[
+                language
+            ]
+
+        ground = {"en": self.ground, "jp": GROUNDS[self.ground][1], "de": GROUNDS[self.ground][2]}[language]
+        parts = {"big": phrase(*self.big), "small": phrase(*self.small), "ground": ground}
+        return [template.format(**parts) for template in TEMPLATES[language]]
+
+    def png(self, chance: random.Random) -> bytes:
+        image = Image.new("RGB", (SIDE, SIDE), GROUNDS[self.ground][0])
+        draw, mirrored = ImageDraw.Draw(image), chance.random() < 0.5
+        for (colour, shape), x, radius in (self.big, 19, 16), (self.small, 51, 10):
+            x, y = SIDE - x if mirrored else x, radius + 2 + int(chance.random() * (SIDE - 2 * radius - 4))
+            fill = COLOURS[colour][0]
+            if shape == "bar":
+                draw.rectangle((x - radius // 3, y - radius, x + radius // 3, y + radius), fill)
+            else:
+                draw.circle((x, y), radius, fill if shape == "circle" else None, fill, width=3)
+        stream = io.BytesIO()
+        image.save(stream, "PNG")
+        return stream.getvalue()
+
+
+def _write_captions(root: Path, scenes: dict[str, Scene], chance: random.Random) -> None:
+    images = [{"id": id, "file_name": name} for id, name in enumerate(scenes, 1)]
+    for language in TEMPLATES:
+        pairs = [
+            (id, text) for id, scene in enumerate(scenes.values(), 1) for text in scene.captions(language)
+        ]
+        annotations = [{"id": n, "image_id": id, "caption": text} for n, (id, text) in enumerate(pairs, 1)]
+        write_json(root / f"scenes_{language}.json", {"images": images, "annotations": annotations})
+    names, held_out = list(scenes), len(scenes) // 10
+    translated = {name: 0 if chance.random() < 0.7 else 1 for name in names}  # which caption task 1 has
+    splits = {"val": names[:held_out], "test": names[held_out : 2 * held_out], "train": names[2 * held_out :]}
+    for split, members in splits.items():
+        for task, language in (1, "en"), (1, "de"), (2, "en"), (2, "de"):
+            listing, files = file_names(task, language, split)
+            write_text(root / "multi30k" / listing, "".join(f"{name}\n" for name in members))
+            for number, file in enumerate(files):
+                texts = (
+                    scenes[name].captions(language)[translated[name] if task == 1 else number]
+                    for name in members
+                )
+                write_text(root / "multi30k" / file, "".join(f"{text}\n" for text in texts))
+
+
+def draw_scenes(root: Path, count: int) -> None:
+    chance = random.Random(count)  # of its methods, only random() is the same in every Python
+
+    def pick(options: Collection[str]) -> str:
+        return list(options)[int(chance.random() * len(options))]
+
+    scenes = {
+        f"{number:04}.png": Scene((pick(COLOURS), pick(SHAPES)), (pick(COLOURS), pick(SHAPES)), pick(GROUNDS))
+        for number in range(1, count + 1)
+    }
+    (root / "scenes").mkdir(parents=True, exist_ok=True)
+    for name, scene in scenes.items():
+        (root / "scenes" / name).write_bytes(scene.png(chance))
+    _write_captions(root, scenes, chance)
+
+
+def scenes_folder(count: int) -> Path:
+    """A data folder in the cache, drawn on first use."""
+    root = cache_folder() / "scenes" / str(count)
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / ".lock"):
+        if not (root / "finished").exists():
+            draw_scenes(root, count)
+            write_text(root / "finished", "")
+    return root

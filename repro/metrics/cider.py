@@ -1,0 +1,57 @@
+"""The COCO toolkit's CIDEr (CIDEr-D). The toolkit weighs the references anew on every call; this does not."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from pycocoevalcap.cider.cider_scorer import precook
+
+from repro.errors import InputError
+
+ORDERS, SIGMA = 4, 6.0
+Ngram = tuple[str, ...]
+
+
+class _Vector(NamedTuple):
+    weights: dict[Ngram, float]  # tf-idf
+    norms: list[float]  # one for each order
+    length: int  # in bigrams, as the toolkit counts it
+
+
+class Cider:
+    def __init__(self, references: Sequence[Sequence[str]]) -> None:
+        if len(references) < 2:
+            raise InputError(
+                "CIDEr weighs words by the other images, so for one image it is always 0. Give more."
+            )
+        counted = [[precook(text) for text in texts] for texts in references]
+        frequency = Counter(ngram for image in counted for ngram in set().union(*image))
+        self._rarest = math.log(len(references))
+        self._idf = {ngram: self._rarest - math.log(count) for ngram, count in frequency.items()}
+        self._references = [[self._vector(counts) for counts in image] for image in counted]
+
+    def _vector(self, counts: dict[Ngram, int]) -> _Vector:
+        weights = {ngram: count * self._idf.get(ngram, self._rarest) for ngram, count in counts.items()}
+        squares = [0.0] * ORDERS
+        for ngram, weight in weights.items():
+            squares[len(ngram) - 1] += weight * weight
+        length = sum(count for ngram, count in counts.items() if len(ngram) == 2)
+        return _Vector(weights, [math.sqrt(square) for square in squares], length)
+
+    @staticmethod
+    def _similarity(candidate: _Vector, reference: _Vector) -> float:
+        cosines = sum(
+            min(weight, theirs) * theirs / (candidate.norms[len(ngram) - 1] * reference.norms[len(ngram) - 1])
+            for ngram, weight in candidate.weights.items()
+            if (theirs := reference.weights.get(ngram))
+        )
+        return cosines / ORDERS * math.exp(-((candidate.length - reference.length) ** 2) / (2 * SIGMA**2))
+
+    def per_image(self, candidates: Sequence[str]) -> np.ndarray:
+        scores = []
+        for text, references in zip(candidates, self._references, strict=True):
+            candidate = self._vector(precook(text))
+            scores.append(10 * sum(self._similarity(candidate, r) for r in references) / len(references))
+        return np.array(scores)

@@ -1,0 +1,55 @@
+"""Opens a decoder that the released code saved, with its vocabulary."""
+
+from pathlib import Path
+
+import numpy as np
+
+from repro.errors import InputError
+from repro.files import read_json
+from repro.models.parameters import load_parameters
+from repro.models.token_captioner import TokenCaptioner, from_authors_names
+from repro.papers.artificial_tokens.task import TokensCaptioner
+from repro.text.vocabulary import END, START, UNKNOWN, UNKNOWN_2017, Vocabulary
+from repro.vision.weights import read_arrays
+
+
+def read_words(path: Path) -> list[str]:
+    """A map from words to ids, or the released code's preprocessed file with its list of `words`."""
+    ids = read_json(path)
+    try:
+        if isinstance(ids.get("words"), list):
+            ids = {entry["word"]: entry["idx"] for entry in ids["words"]}
+        if sorted(ids.values()) == list(range(len(ids))):
+            return sorted(ids, key=ids.__getitem__)
+    except (AttributeError, KeyError, TypeError):
+        pass
+    raise InputError(
+        f"{path} does not map words to the ids 0, 1, 2 and so on. Give the decoder's vocabulary."
+    )
+
+
+def load_authors_decoder(path: Path, vocabulary_path: Path) -> TokensCaptioner:
+    words = read_words(vocabulary_path)
+    marks = [word for word in words if word[:1] + word[-1:] == "<>" and word[1:-1].isalpha()]
+    languages = [mark[1:-1] for mark in marks if mark not in (START, END, UNKNOWN, UNKNOWN_2017)]
+    try:
+        vocabulary = Vocabulary(words, sorted(languages))
+    except KeyError as error:
+        raise InputError(
+            f"{vocabulary_path} lacks the token {error}. Give the decoder's vocabulary."
+        ) from error
+    try:
+        arrays = from_authors_names(read_arrays(path))
+        units, channels = arrays["/embed_image/W"].shape
+        rows = len(arrays["/embed_word/W"])
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"{path} is no decoder of the released code: it lacks {error}. Check the path."
+        ) from error
+    if rows != len(words):
+        raise InputError(
+            f"{path} has {rows:,} words, but {vocabulary_path} {len(words):,}. Give its own vocabulary."
+        )
+    network = TokenCaptioner(rows, channels, units, np.random.default_rng(0))
+    load_parameters(network, arrays, path)
+    return TokensCaptioner(network, vocabulary, vocabulary.languages)

@@ -1,0 +1,120 @@
+"""The split of each language, and the check of the data against the authors' logs."""
+
+from collections import Counter
+from collections.abc import Collection, Container, Mapping
+from typing import Any
+
+from repro.data.coco import CaptionFile, read_captions
+from repro.data.corpus import Dataset, ImageId, split_as_in_2017
+from repro.data.folder import DataFolder
+from repro.data.multi30k import multi30k_dataset, read_multi30k
+from repro.errors import refuse_any
+from repro.papers.artificial_tokens.settings import EACH, TokensRecipe
+from repro.papers.base import Corpus
+
+WHOLE = ":whole"  # ends the key of a data set that has all images of its file
+SPLIT_CAUSE = "the split differs: check the release of the file, and that its images are in their first order"
+TOKENIZER_CAUSE = "the tokenizer differs: check text.tokenizer, and the versions of nltk and tinysegmenter"
+
+
+class CocoFiles:
+    def __init__(self, recipe: TokensRecipe, folder: DataFolder, present: Container[str] | None) -> None:
+        self.recipe, self.present = recipe, present
+        self.files: dict[str, CaptionFile] = {
+            language: read_captions(folder.require(recipe.data.captions[language]))
+            for language in recipe.data.languages
+        }
+        first, *others = self.files.values()
+        self.shared = {id for id in first.captions if all(id in other.captions for other in others)}
+        clashes = [
+            f"image {id} is {first.file_names[id]} in one file and {other.file_names[id]} in another"
+            for other in others
+            for id in first.captions
+            if id in self.shared and _stem(other.file_names[id]) != _stem(first.file_names[id])
+        ]
+        refuse_any(
+            clashes, "the caption files number their images differently", "Give files of one image set."
+        )
+        # One name for an image, whichever language's file it is met in.
+        self.names = {
+            id: name for file in reversed(self.files.values()) for id, name in file.file_names.items()
+        }
+
+    def image_order(self, language: str, whole: bool = False) -> list[ImageId]:
+        ids = (id for id in self.files[language].captions if whole or id in self.shared)
+        return [id for id in ids if self.present is None or self.names[id] in self.present]
+
+    def dataset(self, language: str, order: str, whole: bool = False) -> Dataset:
+        ids = {self.names[id]: id for id in self.image_order(language if order == EACH else order, whole)}
+        splits = split_as_in_2017(list(ids), self.recipe.split.validation, self.recipe.split.test)
+        captions = self.files[language].captions
+        raw = {split: {name: captions[ids[name]] for name in names} for split, names in splits.items()}
+        return Dataset.tokenised(language, raw, ids, self.recipe.text.tokenizer_for(language))
+
+
+def _stem(file_name: str) -> str:
+    return file_name.rpartition("/")[2].rpartition(".")[0].lower()
+
+
+def check_against_logs(corpus: Corpus, files: CocoFiles, logged: Mapping[str, Any]) -> None:
+    """The logs describe each language's training split as the released code makes it."""
+    images = len(files.image_order(files.recipe.data.languages[0]))
+    corpus.check(
+        "images with captions in both languages", images, logged["images"], "the files are other ones"
+    )
+    for language in filter(logged.__contains__, files.files):
+        theirs, captions = logged[language], files.dataset(language, EACH).training_captions()
+        counts = Counter(word for caption in captions for word in caption)
+        frequent = sum(count >= logged["min_count"] for count in counts.values())
+        corpus.check(f"{language}: training captions", len(captions), theirs["captions"], SPLIT_CAUSE)
+        cause = TOKENIZER_CAUSE if len(captions) == theirs["captions"] else SPLIT_CAUSE
+        corpus.check(f"{language}: distinct tokens", len(counts) + 2, theirs["tokens"], cause)  # <sos>, <eos>
+        corpus.check(f"{language}: vocabulary", frequent + 3, theirs["vocabulary"], cause)  # and <ukn>
+        for word, count in theirs["words"].items():
+            corpus.check(f'{language}: count of "{word}"', counts[word], count, cause)
+
+
+def _why_not_the_papers(files: CocoFiles, logged: Mapping[str, Any]) -> list[str]:
+    """COCO's files have no checksum of their contents, so this goes by names and counts."""
+    shared = files.image_order(files.recipe.data.languages[0])
+    if len(shared) != logged["images"]:
+        return [f"it has {len(shared):,} images, and the paper {logged['images']:,}"]
+    if not all(files.names[id].rpartition("/")[2].startswith(logged["image_prefix"]) for id in shared):
+        return [f"its images are not named {logged['image_prefix']}*"]
+    reasons = []
+    for language in filter(logged.__contains__, files.files):
+        count = sum(len(files.files[language].captions[id]) for id in shared)
+        if count < logged[language]["least_captions"]:
+            reasons.append(f"it has only {count:,} {language} captions")
+        whole, needed = len(files.image_order(language, whole=True)), logged[language]["whole_images"]
+        if language in files.recipe.multilingual.whole_files and whole != needed:
+            reasons.append(f"its {language} file has {whole:,} images, and the paper's {needed:,}")
+    return reasons
+
+
+def read_corpus(
+    recipe: TokensRecipe,
+    keys: Collection[str],
+    folder: DataFolder,
+    present: Container[str] | None,
+    logged: Mapping[str, Any],
+) -> Corpus:
+    corpus, data = Corpus(), recipe.data
+    if data.format == "multi30k":
+        for language in keys:
+            raw = read_multi30k(folder, data.folder, data.task, language)
+            corpus.datasets[language] = multi30k_dataset(
+                raw, language, recipe.text.tokenizer_for(language), present
+            )
+        corpus.not_the_papers = ["its captions are Multi30K's"]
+        return corpus
+    files = CocoFiles(recipe, folder, present)
+    for key in keys:
+        whole = key.endswith(WHOLE)
+        corpus.datasets[key] = files.dataset(
+            key.removesuffix(WHOLE), EACH if whole else recipe.split.order, whole
+        )
+    corpus.not_the_papers = _why_not_the_papers(files, logged)
+    if data.name == logged["name"] or not corpus.not_the_papers:
+        check_against_logs(corpus, files, logged)
+    return corpus

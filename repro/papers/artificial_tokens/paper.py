@@ -1,0 +1,89 @@
+"""The rows: each language alone, and all of them in one model."""
+
+from collections.abc import Collection, Mapping
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from repro.data.corpus import Dataset
+from repro.data.folder import DataFolder
+from repro.data.images import ImageFiles
+from repro.data.multi30k import needed_files
+from repro.models.token_captioner import TokenCaptioner
+from repro.papers.artificial_tokens.corpus import WHOLE, read_corpus
+from repro.papers.artificial_tokens.settings import TokensRecipe
+from repro.papers.artificial_tokens.task import TokensCaptioner, TokensTask
+from repro.papers.base import Corpus, Job, Materials, Paper
+from repro.text.vocabulary import UNKNOWN_2017, Vocabulary, frequent_words
+
+
+class ArtificialTokens(Paper):
+    name = "artificial-tokens"
+    recipe_type = TokensRecipe
+
+    def jobs(self, recipe: TokensRecipe) -> dict[str, Job]:
+        known, jobs = recipe.data.languages, {}
+        for row in [*known, "+".join(known), *recipe.rows]:
+            languages = row.split("+")
+            if languages == [language for language in known if language in languages]:
+                whole = recipe.multilingual.whole_files if len(languages) > 1 else []
+                jobs[row] = Job(row, {each: each + WHOLE * (each in whole) for each in languages})
+        return jobs
+
+    def text_files(self, recipe: TokensRecipe, keys: Collection[str]) -> list[list[str]]:
+        if recipe.data.format == "coco":
+            return [[recipe.data.captions[language]] for language in recipe.data.languages]
+        return [names for key in keys for names in needed_files(recipe.data.folder, recipe.data.task, key)]
+
+    def read(
+        self, recipe: TokensRecipe, keys: Collection[str], folder: DataFolder, images: ImageFiles
+    ) -> Corpus:
+        present = images if recipe.data.images == "present" else None
+        corpus = read_corpus(recipe, keys, folder, present, self.reported["data"])
+        for job in self.jobs(recipe).values():
+            if set(job.datasets) <= set(keys):
+                for tested, trained in permutations((corpus.datasets[key] for key in job.datasets), 2):
+                    if seen := len(tested.splits["test"].keys() & trained.splits["train"].keys()):
+                        corpus.notes.append(
+                            f"{job.name}: {seen:,} of the {len(tested.splits['test']):,} {tested.language} test "
+                            f"images were seen in training, with {trained.language} captions"
+                        )
+        return corpus
+
+    def vocabularies(
+        self, recipe: TokensRecipe, job: Job, datasets: Mapping[str, Dataset]
+    ) -> dict[str, Vocabulary]:
+        """Each language has its own cut-off. Equal words then share an id."""
+        each = (
+            frequent_words(datasets[key].training_captions(), recipe.text.min_count) for key in job.datasets
+        )
+        starts = list(job.tests) if len(job.tests) > 1 else []
+        return {"words": Vocabulary.build((word for words in each for word in words), UNKNOWN_2017, starts)}
+
+    def captioner(
+        self,
+        recipe: TokensRecipe,
+        job: Job,
+        vocabularies: dict[str, Vocabulary],
+        channels: int,
+        random: np.random.Generator,
+    ) -> TokensCaptioner:
+        network = TokenCaptioner(len(vocabularies["words"]), channels, recipe.model.units, random)
+        return TokensCaptioner(network, vocabularies["words"], list(job.tests))
+
+    def task(self, job: Job, captioner: TokensCaptioner, materials: Materials, upstream: None) -> TokensTask:
+        return TokensTask(job, captioner, materials)
+
+    def claims(self, recipe: TokensRecipe) -> list[dict[str, Any]]:
+        """The paper's claims, about this recipe's languages."""
+        languages, claims = recipe.data.languages, []
+        joint = "+".join(languages)
+        for claim in self.reported["claims"] if len(languages) > 1 else ():
+            if claim["kind"] == "comparison":
+                for each in languages:
+                    named = {key: claim[key].format(language=each) for key in ("id", "text")}
+                    claims.append(claim | named | {"row": joint, "against": each, "language": each})
+            else:
+                claims.append(claim | {"row": joint, "against": languages})
+        return claims

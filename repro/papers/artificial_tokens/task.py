@@ -1,0 +1,82 @@
+"""Training and decoding one row, which has one language or several."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from repro.decoding.captions import Caption, write_captions
+from repro.framework import Array, Variable, chainer
+from repro.metrics.scoring import Validator
+from repro.models.token_captioner import TokenCaptioner
+from repro.papers.base import Captioner, CaptionTask, Job, Materials
+from repro.recipe.settings import Decode
+from repro.text.vocabulary import Vocabulary
+from repro.training.task import Batch, Example, shuffled_batches
+
+
+class TokensCaptioner(Captioner):
+    def __init__(self, network: TokenCaptioner, vocabulary: Vocabulary, languages: Sequence[str]) -> None:
+        self.network, self.vocabularies, self.languages = network, {"words": vocabulary}, list(languages)
+
+    def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]:
+        with chainer.no_backprop_mode():
+            return write_captions(
+                self.network.stepper(features[:, 0]), self.vocabularies["words"], language, decode
+            )
+
+
+def mixed_batches(
+    examples: Mapping[str, Sequence[Example]], size: int, random: np.random.Generator
+) -> list[Batch]:
+    """An equal share from each language. One that runs out starts again, until all have run out."""
+    share = size // len(examples)
+    count = max(-(-len(some) // share) for some in examples.values())
+    shares = []
+    for some in examples.values():
+        parts: list[Batch] = []
+        while len(parts) < count:
+            parts += shuffled_batches(some, share, random)
+        shares.append(parts)
+    return [[example for parts in shares for example in parts[i]] for i in range(count)]
+
+
+class TokensTask(CaptionTask):
+    def __init__(self, job: Job, captioner: TokensCaptioner, materials: Materials) -> None:
+        self.captioner, self.network, self.materials = captioner, captioner.network, materials
+        self.recipe, vocabulary = materials.recipe, captioner.vocabularies["words"]
+        self.datasets = {language: materials.datasets[key] for language, key in job.tests.items()}
+        self.examples = {
+            language: [
+                Example(image, vocabulary.encode(words, language)) for image, words in data.training_pairs()
+            ]
+            for language, data in self.datasets.items()
+        }
+        self.validators = {
+            language: Validator(data.references("val"), self.recipe.score.protocol)
+            for language, data in self.datasets.items()
+        }
+
+    def batches(self, epoch: int, random: np.random.Generator) -> list[Batch]:
+        batches = mixed_batches(self.examples, self.recipe.train.batch_size, random)
+        # The released code never clears its marks for "has run out", so each later update ends an epoch.
+        stuck = self.recipe.multilingual.epochs == "single-update" and len(self.examples) > 1 and epoch > 1
+        return batches[:1] if stuck else batches
+
+    def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
+        return {"words": self.network(features[:, 0], [example.caption for example in batch])}
+
+    def _captions(self, language: str, split: str) -> list[Caption]:
+        return self.materials.in_batches(
+            self.datasets[language].images(split),
+            lambda features, _: self.captioner.caption(features, language, self.recipe.decode),
+        )
+
+    def validate(self) -> dict[str, float]:
+        scores = {
+            f"cider_{language}": validator([caption.text for caption in self._captions(language, "val")])
+            for language, validator in self.validators.items()
+        }
+        return {"cider": sum(scores.values()), **scores}
+
+    def test(self) -> dict[tuple[str, str], list[Caption]]:
+        return {(language, ""): self._captions(language, "test") for language in self.datasets}

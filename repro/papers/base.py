@@ -1,0 +1,141 @@
+"""What the pipeline asks of a paper."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from repro.data.corpus import Dataset
+from repro.data.folder import DataFolder
+from repro.data.images import ImageFiles
+from repro.decoding.captions import Caption
+from repro.files import configs_folder
+from repro.framework import Array, Chain, Device
+from repro.recipe.loading import read_toml
+from repro.recipe.settings import Decode, Recipe
+from repro.text.vocabulary import Vocabulary
+from repro.training.task import Task
+from repro.vision.table import FeatureTable
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model to train, for each seed."""
+
+    name: str
+    tests: dict[str, str]  # each language that it writes, and the key of that language's data set
+    also_reads: tuple[str, ...] = ()
+    needs: str | None = None  # the job whose model it builds on
+    is_row: bool = True
+
+    @property
+    def datasets(self) -> list[str]:
+        return [*self.tests.values(), *self.also_reads]
+
+
+@dataclass
+class Corpus:
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    not_the_papers: list[str] = field(default_factory=list)  # why this is not all of the paper's data
+    checks: list[dict[str, Any]] = field(default_factory=list)  # {"what", "ours", "theirs", "cause"}
+    notes: list[str] = field(default_factory=list)
+
+    def check(self, what: str, ours: int, theirs: int, cause: str) -> None:
+        self.checks.append(
+            {"what": what, "ours": ours, "theirs": theirs, "cause": cause if ours != theirs else None}
+        )
+
+
+@dataclass
+class Materials:
+    recipe: Any
+    datasets: Mapping[str, Dataset]
+    features: FeatureTable
+    device: Device
+
+    def in_batches(
+        self, images: Sequence[str], write: Callable[[Array, slice], list[Caption]]
+    ) -> list[Caption]:
+        """Call `write(features, which images)`, with as many images as keep attention's arrays small."""
+        most, slots = (256, 10_000) if self.device.gpu is None else (2000, 150_000)
+        size = int(np.clip(slots // (self.features.regions * self.recipe.decode.beam), 1, most))
+        captions: list[Caption] = []
+        while len(captions) < len(images):
+            part = slice(len(captions), len(captions) + size)
+            try:
+                captions += write(self.features[images[part]], part)
+            except MemoryError:
+                if size == 1:
+                    raise
+                size //= 2
+        return captions
+
+
+class Captioner(ABC):
+    """A network with its vocabularies: all that turns features into text."""
+
+    network: Chain
+    vocabularies: dict[str, Vocabulary]
+    languages: list[str]
+
+    @abstractmethod
+    def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]: ...
+
+
+class CaptionTask(Task):
+    captioner: Captioner
+
+    @abstractmethod
+    def test(self) -> dict[tuple[str, str], list[Caption]]:
+        """Captions of the test images, by language and variant. The variant "" goes into the table."""
+
+
+class Paper(ABC):
+    name: str
+    recipe_type: type[Recipe]
+
+    @cached_property
+    def reported(self) -> dict[str, Any]:
+        return read_toml(configs_folder() / "reported" / f"{self.name}.toml")
+
+    @abstractmethod
+    def jobs(self, recipe: Any) -> dict[str, Job]:
+        """Rows in the table's order, and whatever they need."""
+
+    @abstractmethod
+    def text_files(self, recipe: Any, keys: Collection[str]) -> list[list[str]]:
+        """The files that these data sets are read from, each with the names that it may have."""
+
+    @abstractmethod
+    def read(self, recipe: Any, keys: Collection[str], folder: DataFolder, images: ImageFiles) -> Corpus: ...
+
+    @abstractmethod
+    def captioner(
+        self,
+        recipe: Any,
+        job: Job,
+        vocabularies: dict[str, Vocabulary],
+        channels: int,
+        random: np.random.Generator,
+    ) -> Captioner: ...
+
+    @abstractmethod
+    def vocabularies(
+        self, recipe: Any, job: Job, datasets: Mapping[str, Dataset]
+    ) -> dict[str, Vocabulary]: ...
+
+    @abstractmethod
+    def task(self, job: Job, captioner: Any, materials: Materials, upstream: Any) -> CaptionTask:
+        """`upstream` is the trained captioner of the job that this one needs, if any."""
+
+    def claims(self, recipe: Any) -> list[dict[str, Any]]:
+        return self.reported["claims"]
+
+    def attention_examples(
+        self, materials: Materials, load: Callable[[str], Any], random: np.random.Generator
+    ) -> list[dict[str, Any]]:
+        """For a paper with a figure of attention. `load(row)` gives a trained captioner, or None."""
+        return []

@@ -1,0 +1,177 @@
+"""The six rows, and the two English models that they share."""
+
+import unicodedata
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from repro.data.corpus import SPLITS, Dataset, RawSplits
+from repro.data.folder import DataFolder
+from repro.data.images import ImageFiles
+from repro.data.multi30k import multi30k_dataset, needed_files, read_multi30k
+from repro.errors import refuse_any
+from repro.files import value_digest
+from repro.framework import chainer, to_host
+from repro.models.cycle_captioner import CycleCaptioner, Sizes
+from repro.models.parameters import restart_as_in_chainer
+from repro.papers.base import Corpus, Job, Materials, Paper
+from repro.papers.cycle_attn.settings import CycleRecipe
+from repro.papers.cycle_attn.task import AttentionCaptioner, EnglishAidedTask, ImageTask
+from repro.text.vocabulary import UNKNOWN, Vocabulary, frequent_words
+
+
+class Row(NamedTuple):
+    english: str | None  # the model that writes its English
+    sees_image: bool = True
+    cycle: bool = False
+
+
+ROWS = {
+    "trans": Row("english", sees_image=False),
+    "soft-attn": Row(None),
+    "dual-attn": Row("english"),
+    "cycle-attn": Row("english", cycle=True),
+    "dual-attn+": Row("english+"),
+    "cycle-attn+": Row("english+", cycle=True),
+}
+FIGURE_ROWS, FIGURE_IMAGES = ("dual-attn+", "cycle-attn+"), 3
+
+
+def _task_and_language(key: str) -> tuple[int, str]:
+    """The data set "en" is task 1's English, and "en+" task 2's."""
+    return 1 + key.endswith("+"), key.removesuffix("+")
+
+
+def text_digest(raw: RawSplits) -> str:
+    rows = ((name, *texts) for split in SPLITS for name, texts in raw[split].items())
+    return value_digest(
+        [[unicodedata.normalize("NFC", text.strip().lower()) for text in row] for row in rows]
+    )
+
+
+class CycleAttn(Paper):
+    name = "cycle-attn"
+    recipe_type = CycleRecipe
+
+    def jobs(self, recipe: CycleRecipe) -> dict[str, Job]:
+        helper, target = recipe.data.languages
+        keys = {"english": helper, "english+": f"{helper}+"}
+        jobs = {name: Job(name, {helper: key}, is_row=False) for name, key in keys.items()}
+        for name, row in ROWS.items():
+            jobs[name] = Job(
+                name, {target: target}, (helper, keys[row.english]) if row.english else (), row.english
+            )
+        return jobs
+
+    def text_files(self, recipe: CycleRecipe, keys: Collection[str]) -> list[list[str]]:
+        return [names for key in keys for names in needed_files(recipe.data.folder, *_task_and_language(key))]
+
+    def read(
+        self, recipe: CycleRecipe, keys: Collection[str], folder: DataFolder, images: ImageFiles
+    ) -> Corpus:
+        corpus, theirs = Corpus(), self.reported["data"]
+        present = images if recipe.data.images == "present" else None
+        split_of: dict[str, str] = {}
+        for key in keys:
+            task, language = _task_and_language(key)
+            raw = read_multi30k(folder, recipe.data.folder, task, language)
+            places = ((name, split) for split in SPLITS for name in raw[split])
+            crossed = [
+                f"{n}: {split_of[n]} and {split}"
+                for n, split in places
+                if split_of.setdefault(n, split) != split
+            ]
+            refuse_any(
+                crossed, "the two tasks put images in different splits", "Give both tasks the same lists."
+            )
+            corpus.datasets[key] = multi30k_dataset(
+                raw, language, recipe.text.tokenizer_for(language), present
+            )
+            if text_digest(raw) != theirs["text_digests"].get(key):
+                corpus.not_the_papers.append(f"its task {task} {language} captions are not Multi30K's")
+        found = {
+            split: sum(s == split and (present is None or n in present) for n, s in split_of.items())
+            for split in SPLITS
+        }
+        if found != theirs["images"]:
+            total = sum(theirs["images"].values())
+            corpus.not_the_papers.append(f"it has {sum(found.values()):,} images, and the paper {total:,}")
+        if recipe.data.name == theirs["name"]:
+            for split in SPLITS:
+                corpus.check(f"{split} images", found[split], theirs["images"][split], "the split differs")
+        return corpus
+
+    def vocabularies(
+        self, recipe: CycleRecipe, job: Job, datasets: Mapping[str, Dataset]
+    ) -> dict[str, Vocabulary]:
+        return {
+            name: Vocabulary.build(
+                frequent_words(datasets[key].training_captions(), recipe.text.min_count), UNKNOWN
+            )
+            for name, key in zip(("words", "encoder", "english"), job.datasets, strict=False)
+        }
+
+    def captioner(
+        self,
+        recipe: CycleRecipe,
+        job: Job,
+        vocabularies: dict[str, Vocabulary],
+        channels: int,
+        random: np.random.Generator,
+    ) -> AttentionCaptioner:
+        model, languages = recipe.model, list(job.tests)
+        sizes = Sizes(channels, model.units, model.attention, model.encoder, len(vocabularies["words"]))
+        if job.needs:
+            counts = len(vocabularies["english"]), len(vocabularies["encoder"])
+            sizes = sizes._replace(
+                english_words=counts[0], encoder_words=counts[1], sees_image=ROWS[job.name].sees_image
+            )
+            languages.append(recipe.data.languages[0])
+        network = CycleCaptioner(sizes, random)
+        if model.start_values == "chainer":
+            restart_as_in_chainer(network, random)
+        return AttentionCaptioner(network, vocabularies, languages)
+
+    def task(
+        self,
+        job: Job,
+        captioner: AttentionCaptioner,
+        materials: Materials,
+        upstream: AttentionCaptioner | None,
+    ) -> ImageTask:
+        if upstream is None:
+            return ImageTask(job, captioner, materials)
+        return EnglishAidedTask(job, captioner, materials, upstream, ROWS[job.name].cycle)
+
+    def claims(self, recipe: CycleRecipe) -> list[dict[str, Any]]:
+        return [claim | {"language": recipe.data.languages[1]} for claim in self.reported["claims"]]
+
+    def attention_examples(
+        self,
+        materials: Materials,
+        load: Callable[[str], AttentionCaptioner | None],
+        random: np.random.Generator,
+    ) -> list[dict[str, Any]]:
+        """Fig. 3: where each model looks as it predicts the rarest known word of a German reference."""
+        models = {row: model for row in FIGURE_ROWS if (model := load(row))}
+        if not models:
+            return []
+        recipe = materials.recipe
+        test = materials.datasets[recipe.data.languages[1]].splits["test"]
+        names = [list(test)[i] for i in random.permutation(len(test))[:FIGURE_IMAGES]]
+        grid, examples = (
+            materials.features[names],
+            [{"image": n, "words": test[n][0], "maps": {}} for n in names],
+        )
+        example: dict[str, Any]
+        for row, model in models.items():
+            references = [model.encode("words", test[name][0]) for name in names]
+            english = [caption.words for caption in model.english(grid, recipe.decode)]
+            with chainer.no_backprop_mode():
+                direct = model.network.decoder(model.memories(grid, english), references).attentions()[0]
+            for example, ids, weights in zip(examples, references, to_host(direct.array), strict=True):
+                known = ids[1:-1] * (ids[1:-1] != model.vocabularies["words"].unknown)  # ids rise with rarity
+                example["word"] = int(known.argmax())
+                example["maps"][row] = weights[example["word"]].astype(float).round(5).tolist()
+        return examples

@@ -1,0 +1,82 @@
+"""Scores the test captions of finished rows, and stores the per-image statistics."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from repro.data.coco import read_results
+from repro.data.corpus import Dataset
+from repro.data.folder import Entry
+from repro.files import file_digest
+from repro.metrics.meteor import MODES, meteor
+from repro.metrics.scoring import Texts, cleaned, measure, scores, signature
+from repro.pipeline.plan import Plan
+from repro.recipe.settings import Recipe
+from repro.runs.folder import FORMAT, JobFolder, RunFolder
+
+TRUE_ENGLISH, WRONG_IMAGES = "true-english", "wrong-images"
+
+
+class Tested(NamedTuple):
+    folder: JobFolder
+    data: Dataset
+
+    def variants(self) -> dict[str, Texts]:
+        """The captions for the table, under "", and those for the diagnostics."""
+        ids, references = self.data.image_ids("test"), self.data.references("test")
+        paths = {name: self.folder.captions_file(self.data.language, name) for name in ("", TRUE_ENGLISH)}
+        captions = {
+            name: read_results(Entry(path), ids) for name, path in paths.items() if not name or path.exists()
+        }
+        # A model sees nothing but the image, so another image's caption is what the wrong image would give.
+        half = len(ids) // 2
+        captions[WRONG_IMAGES] = captions[""][half:] + captions[""][:half]
+        return {name: Texts(references, texts) for name, texts in captions.items()}
+
+
+def finished_tests(plan: Plan, run: RunFolder) -> list[Tested]:
+    return [
+        Tested(run.job(job.name, seed), plan.corpus.datasets[key])
+        for job in plan.jobs
+        for seed in range(plan.seeds)
+        if job.is_row and run.job(job.name, seed).summary(plan.recipe.train.epochs)
+        for key in job.tests.values()
+    ]
+
+
+def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[dict[str, Any]]:
+    """The contents of each one's statistics file."""
+    if not tests:
+        return []
+    protocol, metrics = recipe.score.protocol, recipe.score.metrics
+    raw = {
+        (number, name): texts for number, test in enumerate(tests) for name, texts in test.variants().items()
+    }
+    texts = dict(zip(raw, cleaned(list(raw.values()), protocol), strict=True))
+    measured = dict(zip(texts, measure(list(texts.values()), metrics), strict=True))
+    documents: list[dict[str, Any]] = []
+    for number, (folder, data) in enumerate(tests):
+        tokenizer = recipe.text.tokenizer_for(data.language)
+        documents.append(
+            {
+                "format": FORMAT,
+                "captions_sha256": file_digest(folder.captions_file(data.language)),
+                "signature": signature(
+                    data.references("test"), protocol, metrics, tokenizer, recipe.decode.beam
+                ),
+                "diagnostics": {
+                    name: scores(s, metrics) for (n, name), s in measured.items() if n == number and name
+                },
+                "image_ids": data.image_ids("test"),
+                "statistics": {name: array.tolist() for name, array in measured[number, ""].items()},
+            }
+        )
+    for language in MODES if recipe.score.native_meteor and "meteor" in metrics else ():
+        numbers = [number for number, test in enumerate(tests) if test.data.language == language != "en"]
+        for number, statistics in zip(
+            numbers, measure([texts[n, ""] for n in numbers], ["meteor"], language), strict=True
+        ):
+            native = float(meteor(np.sum(statistics["meteor"], axis=0), language))
+            documents[number]["diagnostics"]["native-meteor"] = {"meteor": native}
+    return documents

@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. `prepare EXTRA...` makes .venv (or $REPRO_VENV) hold this checkout with
+# those extras, and sets $python. It installs again only when the requirements have changed.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+venv=${REPRO_VENV:-$root/.venv}
+python=$venv/bin/python
+
+fail() {
+    echo "error: $*" >&2
+    exit 2
+}
+
+find_python() {
+    local candidate
+    for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11 python}; do
+        if "$candidate" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null; then
+            echo "$candidate"
+            return
+        fi
+    done
+    fail "found no Python 3.11 to 3.13. Install one, or name it with PYTHON=/path/to/python."
+}
+
+# The CuPy extra that the driver supports, or nothing on a machine without a GPU.
+cuda_extra() {
+    local major
+    major=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version *: *\([0-9]*\).*/\1/p' | head -n 1) || true
+    if [ "${major:-0}" -ge 13 ]; then
+        echo cuda13
+    elif [ "${major:-0}" -eq 12 ]; then
+        echo cuda12
+    elif [ -n "$major" ]; then
+        echo "warning: the driver supports only CUDA $major, and CuPy needs 12. Update it, or pass --device cpu." >&2
+    fi
+}
+
+prepare() {
+    local base extra wanted complete=yes stamp=$venv/repro-installed
+    wanted="$root $(cat "$root/pyproject.toml" "$root/build_support/chainer.txt" | cksum)"
+    if [ "$(head -n 1 "$stamp" 2>/dev/null)" = "$wanted" ] && [ -x "$python" ] && [ -d "$root/repro/_vendor" ]; then
+        for extra in "$@"; do grep -qx "$extra" "$stamp" || complete=no; done
+        [ "$complete" = no ] || return 0
+    else
+        rm -f "$stamp"
+    fi
+    if ! "$python" -m pip --version >/dev/null 2>&1; then
+        base=$(find_python) || exit 2
+        "$base" -m venv "$venv" >&2 || fail "cannot create $venv. On Debian and Ubuntu, install python3-venv."
+    fi
+    echo "Installing into $venv; this takes a minute or two, once." >&2
+    extra=$(IFS=,; echo "$*")
+    (cd "$root" && "$python" -m pip install --quiet --disable-pip-version-check -e ".${extra:+[$extra]}" >&2) ||
+        fail "pip could not install the package; see above. Run this again once that is mended."
+    [ -f "$stamp" ] || echo "$wanted" >"$stamp"
+    printf '%s\n' "$@" >>"$stamp"
+}

@@ -1,0 +1,63 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from tests.support import TINY_CYCLE, TINY_TOKENS, run_cli
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test touches the user's cache, or the network."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REPRO_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hub")))
+        patch.setenv("REPRO_DOWNLOADS", os.devnull)
+        yield
+
+
+class Oracle:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def json(self, name):
+        return json.loads((self.folder / f"{name}.json").read_text(encoding="utf-8"))
+
+    def npz(self, name):
+        with np.load(self.folder / f"{name}.npz") as archive:
+            return dict(archive)
+
+
+@pytest.fixture(scope="session")
+def oracle():
+    return Oracle(Path(os.environ.get("REPRO_ORACLE_DIR") or Path(__file__).with_name("oracle")))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("REPRO_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("REPRO_TEST_DATA does not name a data folder with Multi30K")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tokens_run(tmp_path_factory):
+    """A finished run of paper 1 with two seeds. Copy it before changing it."""
+    out = tmp_path_factory.mktemp("tokens")
+    assert run_cli("run", *TINY_TOKENS, "--seeds", "2", "--out", out).code == 0
+    return out / "artificial-tokens-demo"
+
+
+@pytest.fixture(scope="session")
+def cycle_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("cycle")
+    assert run_cli("run", *TINY_CYCLE, "--out", out).code == 0
+    return out / "cycle-attn-demo"

@@ -1,0 +1,58 @@
+"""Small runs, and ways to call the command."""
+
+import contextlib
+import io
+import json
+import os
+import sys
+from typing import NamedTuple
+
+from repro.framework import choose_device
+
+COMMAND = [sys.executable, "-m", "repro"]
+DEVICE = choose_device(os.environ.get("REPRO_TEST_DEVICE", "cpu"))  # for the `oracle` tests
+
+
+def sets(*settings):
+    return [part for setting in settings for part in ("--set", setting)]
+
+
+SMALL = ["--device", "cpu", *sets("data.scenes=80", "train.epochs=2", "model.units=16", "text.min_count=2")]
+WITHOUT_JAVA = sets("score.protocol=plain", 'score.metrics=["cider", "bleu4"]')
+TINY_TOKENS = ["artificial-tokens-demo", *SMALL, *sets("split.validation=8", "split.test=12")]
+TINY_CYCLE = ["cycle-attn-demo", *SMALL, *WITHOUT_JAVA]
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def refuses(self, *phrases):
+        assert self.code == 2, self
+        assert "Traceback" not in self.err
+        for phrase in phrases:
+            assert phrase in self.err, self.err
+
+
+def run_cli(*arguments):
+    from repro.cli import main
+
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main([str(argument) for argument in arguments])
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+def load(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def save(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value, ensure_ascii=False), encoding="utf-8")
+    return path
