@@ -6,7 +6,7 @@ import numpy as np
 
 from repro.framework import Array, FunctionNode, Variable, chainer
 
-FEW_ROWS = 3
+FEW_ROWS, SOME_ROWS = 3, 64
 
 
 class FusedNode(FunctionNode):
@@ -23,6 +23,10 @@ class FusedNode(FunctionNode):
 
 def product(x: Array, matrix: Array) -> Array:
     """x @ matrix for one time step, where x has few rows and the matrix is large."""
-    if isinstance(x, np.ndarray) and len(x) <= FEW_ROWS:
-        return (x[:, None] @ matrix)[:, 0]  # BLAS would first repack the whole matrix, which costs more
-    return x @ matrix
+    if not isinstance(x, np.ndarray) or len(x) > SOME_ROWS:
+        return x @ matrix
+    # At this shape BLAS spends its time repacking the matrix. Products with vectors skip that, and
+    # otherwise it packs a left factor faster than a transposed right one.
+    if len(x) <= FEW_ROWS:
+        return (x[:, None] @ matrix)[:, 0]
+    return np.ascontiguousarray((matrix.T @ x.T).T) if matrix.flags.f_contiguous else x @ matrix
