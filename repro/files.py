@@ -89,7 +89,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def remove_unfinished(folder: Path) -> None:
     """Delete what a killed process was writing. The caller holds the folder's lock."""
-    for path in folder.rglob(".*.tmp"):
+    for path in folder.glob(".*.tmp"):
         path.unlink(missing_ok=True)
 
 
@@ -98,12 +98,12 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_bytes(text.encode())
 
 
-def json_text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=1, allow_nan=False) + "\n"
+def json_text(value: Any, indent: int | None = 1) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent, allow_nan=False) + "\n"
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json_text(value))
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_text(path, json_text(value, indent))
 
 
 def file_digest(path: Path) -> str:
@@ -113,3 +113,8 @@ def file_digest(path: Path) -> str:
 
 def value_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -116,14 +116,18 @@ def _open_gpu(index: int) -> str | None:
     return None
 
 
-def choose_device(request: str) -> Device:
-    """`auto`, `cpu`, `gpu` or `gpu:N`. A GPU that cannot be used is an error, never a silent CPU run."""
-    match = re.fullmatch(r"auto|cpu|gpu(?::(\d+))?", request)
+def gpu_number(request: str) -> int:
+    match = re.fullmatch(r"auto|cpu|gpu(?::(\d{1,3}))?", request)
     if match is None:
         raise InputError(f"unknown device {request!r}. Use auto, cpu, gpu or gpu:N.")
+    return int(match[1] or 0)
+
+
+def choose_device(request: str) -> Device:
+    """`auto`, `cpu`, `gpu` or `gpu:N`. A GPU that cannot be used is an error, never a silent CPU run."""
+    index = gpu_number(request)
     if request == "cpu" or (request == "auto" and not _driver_lists_a_gpu()):
         return CPU
-    index = int(match[1] or 0)
     problem = _open_gpu(index)
     if problem is None:
         return Device(index)

@@ -30,6 +30,11 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
+def size_text(size: float) -> str:
+    unit, name = next((pair for pair in ((1e9, "GB"), (1e6, "MB")) if size >= pair[0]), (1e3, "kB"))
+    return f"{size / unit:,.1f} {name}"
+
+
 @contextmanager
 def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield `advance(count)`. Without a terminal, a line each minute stands in for the bar."""

@@ -1,35 +1,15 @@
 """The `repro` command: it parses, calls one function, and prints."""
 
-import errno
 import signal
 import sys
 from collections.abc import Sequence
 
 from repro.cli import commands
 from repro.cli.arguments import build_parser
-from repro.errors import InputError
+from repro.errors import GOES_ON, InputError, explain
 from repro.progress import console, log_to_console
 
 BAD_INPUT, INTERRUPTED = 2, 130
-GOES_ON = "The same command goes on from the last finished piece."
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, MemoryError):
-        return (
-            f"out of memory ({str(error) or 'no detail'}).\nFree some, lower --jobs, or choose another --device. "
-            f"{GOES_ON} A new run could lower train.batch_size."
-        )
-    if isinstance(error, OSError):
-        full = error.errno in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EFBIG,
-            None,
-        )  # NumPy's short write has no number
-        advice = f"Free some disk space. {GOES_ON}" if full else "Check the path and its permissions."
-        return f"{error.filename or 'a file'}: {error.strerror or error}. {advice}"
-    return str(error)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout = None
         return INTERRUPTED
     except (InputError, OSError, MemoryError, FloatingPointError) as error:
-        console.print(f"error: {_explain(error)}")
+        console.print(f"error: {explain(error)}")
         return BAD_INPUT
     finally:
         signal.signal(signal.SIGTERM, before)

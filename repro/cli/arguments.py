@@ -101,6 +101,9 @@ def build_parser() -> ArgumentParser:
     verify = command("verify", "check the hashes, and compute the table again")
     verify.add_argument("run", type=path, metavar="RUN_OR_ARCHIVE")
     verify.add_argument("--data", type=path, metavar="DIR", help="also score the captions afresh")
+    verify.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="say where a caption file lies"
+    )
 
     fetch = command("fetch", "download the data and weights that a recipe needs")
     fetch.add_argument("recipes", nargs="+", metavar="RECIPE", help=RECIPES)

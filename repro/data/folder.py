@@ -98,7 +98,8 @@ class DataFolder:
             for place in self._places(spelling):
                 for folder in filter(Path.is_dir, (place, place / place.name)):
                     for path in sorted(folder.iterdir()):
-                        entries.setdefault(name_key(path.name), Entry(path))
+                        if not path.name.startswith(".") and path.suffix != ".part":
+                            entries.setdefault(name_key(path.name), Entry(path))
             for path in filter(Path.is_file, self._places(spelling.removesuffix(".zip") + ".zip")):
                 for member in _members(path):
                     entries.setdefault(name_key(PurePosixPath(member).name), Entry(path, member))

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 
 from repro.data.folder import DataFolder, Entry, name_key
 from repro.errors import refuse_any
+from repro.processes import thread_pool
 from repro.progress import progress_bar
 from repro.recipe.settings import Recipe
 
@@ -27,6 +27,9 @@ class ImageFiles:
             return Entry(self.place / name)
         return self._entries.get(path.name)
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def __contains__(self, name: str) -> bool:
         return self._entry(name) is not None
 
@@ -41,7 +44,7 @@ class ImageFiles:
             "Add them, or use those that are there with --set data.images=present.",
         )
         digests = {}
-        with ThreadPoolExecutor(8) as pool, progress_bar("reading images", len(names)) as advance:
+        with thread_pool(8) as pool, progress_bar("reading images", len(names)) as advance:
             hashes = pool.map(lambda name: hashlib.sha256(self.read(name)).hexdigest(), names)
             for name, digest in zip(names, hashes, strict=True):
                 digests[name] = digest

@@ -13,6 +13,13 @@ SECONDS_TO_START, SECONDS_PER_LINE = 600, 0.2
 # METEOR prints numbers by the locale and parses them in English.
 FIXED_OPTIONS = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
 OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS", "JDK_JAVA_OPTIONS")
+PTB_ARGUMENTS = (
+    "-cp",
+    "stanford-corenlp-3.4.1.jar",
+    "edu.stanford.nlp.process.PTBTokenizer",
+    "-preserveLines",
+    "-lowerCase",
+)
 WITHOUT_JAVA = '--set score.protocol=plain --set \'score.metrics=["cider", "bleu4"]\''
 
 
@@ -65,3 +72,10 @@ def run_java(title: str, toolkit_folder: str, arguments: Sequence[str], lines: S
         complaint = done.stderr.decode(errors="replace").strip()[:500]
         raise failure(f"exit status {done.returncode}, {len(answers)} of {len(lines)} lines. {complaint}")
     return answers
+
+
+def check_java() -> str:
+    """Start Java with METEOR's memory, and have it do some work."""
+    if run_java("Java", "tokenizer", ["-Xmx2G", *PTB_ARGUMENTS], ["Grüße."]) != ["grüße ."]:
+        raise ScorerError("Java runs, but garbles text. REPRO_JAVA names another Java.")
+    return "runs the COCO toolkit"

@@ -1,7 +1,7 @@
 """What the pipeline asks of a paper."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 
 from repro.data.corpus import Dataset
 from repro.data.folder import DataFolder
-from repro.data.images import ImageFiles
 from repro.decoding.captions import Caption
 from repro.files import configs_folder
 from repro.framework import Array, Chain, Device
@@ -81,6 +80,11 @@ class Captioner(ABC):
     vocabularies: dict[str, Vocabulary]
     languages: list[str]
 
+    @property
+    def main_languages(self) -> list[str]:
+        """Those that it was trained to write."""
+        return self.languages
+
     @abstractmethod
     def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]: ...
 
@@ -110,7 +114,9 @@ class Paper(ABC):
         """The files that these data sets are read from, each with the names that it may have."""
 
     @abstractmethod
-    def read(self, recipe: Any, keys: Collection[str], folder: DataFolder, images: ImageFiles) -> Corpus: ...
+    def read(
+        self, recipe: Any, keys: Collection[str], folder: DataFolder, present: Container[str] | None
+    ) -> Corpus: ...
 
     @abstractmethod
     def captioner(
@@ -130,6 +136,10 @@ class Paper(ABC):
     @abstractmethod
     def task(self, job: Job, captioner: Any, materials: Materials, upstream: Any) -> CaptionTask:
         """`upstream` is the trained captioner of the job that this one needs, if any."""
+
+    def reads_whole_image_set(self, keys: Collection[str]) -> bool:
+        """Whether one zip of all images is a better download than the needed ones singly."""
+        return True
 
     def claims(self, recipe: Any) -> list[dict[str, Any]]:
         return self.reported["claims"]

@@ -22,6 +22,7 @@ class SavedModel(NamedTuple):
     captioner: Captioner
     recipe: Recipe
     weights_digest: str  # of the ResNet that it was trained with
+    needs_caffe_style: bool = False  # for the authors' decoders, whose ResNet's hash is unknown
 
 
 def save_model(path: Path, model: SavedModel, job: Job, origin: Mapping[str, Any]) -> None:

@@ -44,15 +44,23 @@ class Workshop:
     def store(self) -> FeatureStore:
         return FeatureStore(feature_fingerprint(self.plan.recipe.vision, self.plan.weights_digest))
 
-    def lacks_features(self) -> int:
+    @cached_property
+    def extractor(self) -> Extractor:
+        return Extractor(self.plan.recipe.vision, self.plan.weights, self.device)
+
+    def release_resnet(self) -> None:
+        vars(self).pop("extractor", None)
+
+    def images_without_features(self) -> dict[str, str]:
+        """By content hash, a name."""
         self.store.refresh()
-        return len({digest for digest in self.plan.image_digests.values() if digest not in self.store})
+        return {digest: name for name, digest in self.plan.image_digests.items() if digest not in self.store}
 
     def extract_features(self) -> None:
-        if count := self.lacks_features():
-            log.info(f"extracting the features of {count:,} images")
-            extractor = Extractor(self.plan.recipe.vision, self.plan.weights, self.device)
-            fill_store(self.store, extractor, self.plan.image_digests, self.plan.images.read)
+        if lacking := self.images_without_features():
+            log.info(f"extracting the features of {len(lacking):,} images")
+            fill_store(self.store, self.extractor, lacking, self.plan.images.read)
+            self.release_resnet()
 
     @cached_property
     def materials(self) -> Materials:
@@ -63,7 +71,7 @@ class Workshop:
     def folder(self, job: Job, seed: int) -> JobFolder:
         return self.run.job(job.name, seed, job.is_row)
 
-    def _foundation(self, job: Job, seed: int) -> str | None:
+    def foundation(self, job: Job, seed: int) -> str | None:
         """The hash of the model that the job builds on; "" if it needs none, None if that is not ready."""
         if job.needs is None:
             return ""
@@ -73,7 +81,7 @@ class Workshop:
     def summary(self, job: Job, seed: int) -> dict[str, Any] | None:
         """None unless the job is finished and up to date."""
         summary = self.folder(job, seed).summary(self.plan.recipe.train.epochs)
-        return summary if summary and summary["builds_on"] == self._foundation(job, seed) else None
+        return summary if summary and summary["builds_on"] == self.foundation(job, seed) else None
 
     def unfinished(self) -> list[tuple[Job, int]]:
         every = ((job, seed) for seed in range(self.plan.seeds) for job in self.plan.jobs)
@@ -103,7 +111,7 @@ class Workshop:
             write_json(note, foundation)
 
     def train_and_test(self, job: Job, seed: int) -> None:
-        plan, folder, foundation = self.plan, self.folder(job, seed), self._foundation(job, seed)
+        plan, folder, foundation = self.plan, self.folder(job, seed), self.foundation(job, seed)
         with locked(folder.path):
             self._clear_the_way(job, seed, foundation)
             captioner = untrained(plan, job, seed, self.device)

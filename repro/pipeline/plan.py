@@ -24,6 +24,11 @@ class Plan:
     recipe: Recipe
     data: Path
     seeds: int = 1
+    _recalled: dict[str, str] | None = None
+
+    def recall_images(self, digests: dict[str, str]) -> None:
+        """Take the images from a run's record, in place of looking for them and hashing them."""
+        self._recalled = digests
 
     @property
     def paper(self) -> Paper:
@@ -61,7 +66,8 @@ class Plan:
 
     @cached_property
     def corpus(self) -> Corpus:
-        return self.paper.read(self.recipe, self.dataset_keys, self.folder, self.images)
+        present = (self._recalled or self.images) if self.recipe.data.images == "present" else None
+        return self.paper.read(self.recipe, self.dataset_keys, self.folder, present)
 
     @property
     def image_names(self) -> Sequence[str]:
@@ -72,7 +78,7 @@ class Plan:
 
     @cached_property
     def image_digests(self) -> dict[str, str]:
-        return self.images.digests(self.image_names)
+        return self._recalled or self.images.digests(self.image_names)
 
     @cached_property
     def weights(self) -> Path | None:

@@ -21,6 +21,7 @@ from repro.recipe.loading import describe_value, differences
 from repro.recipe.settings import Recipe, is_path
 from repro.runs.folder import FORMAT, RunFolder
 from repro.runs.rule import RULE
+from repro.vision.weights import ARCHITECTURES
 
 ELSEWHERE = "Undo the change to go on with that run, or choose another --out."
 
@@ -92,7 +93,7 @@ def _paper_snapshot(plan: Plan) -> dict[str, Any]:
 
 
 class Recorder:
-    def __init__(self, run: RunFolder, plan: Plan, attempt: dict[str, Any], resnet_parameters: int) -> None:
+    def __init__(self, run: RunFolder, plan: Plan, attempt: dict[str, Any]) -> None:
         self.run, before = run, run.record() if _has_begun(run) else {}
         attempts = before.get("attempts", [])
         if attempts and attempts[-1]["code"] != attempt["code"]:
@@ -117,7 +118,7 @@ class Recorder:
             "footnotes": footnotes(plan.recipe),
             "data_checks": plan.corpus.checks,
             "data_notes": [*plan.corpus.notes, *skipped],
-            "resnet_parameters": resnet_parameters,
+            "resnet_parameters": ARCHITECTURES[plan.recipe.vision.architecture].parameters(),
             "stage_seconds": before.get("stage_seconds", {}),
             "failures": {},
         }

@@ -93,11 +93,14 @@ def _parse_override(override: str) -> dict[str, Any]:
     return value
 
 
-def read_settings(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    settings = _read_with_parents(source, Path())
+def with_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
         settings = _merge(settings, _parse_override(override))
     return settings
+
+
+def read_settings(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    return with_overrides(_read_with_parents(source, Path()), overrides)
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

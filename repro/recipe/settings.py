@@ -1,7 +1,6 @@
 """The settings that every recipe has. A paper's module adds its own. docs/recipes.md explains each."""
 
 import re
-from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -108,14 +107,11 @@ def is_path(key: str) -> bool:
 
 
 def without_paths(value: Any, key: str = "") -> Any:
-    """Settings that can be published: a path that may lead out of the data folder keeps its last name."""
+    """Settings that can be published: a path that may lead out of the data folder gives way to its key."""
     if isinstance(value, dict):
         return {name: without_paths(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
-    if is_path(key) and (
-        value.startswith(("/", "~", ".")) or (key == "vision.weights" and not is_hub_name(value))
-    ):
-        return PurePosixPath(value).name
-    return value
+    is_file = key == "vision.weights" and "/" in value and not is_hub_name(value)
+    return f"({key})" if is_file or (is_path(key) and value.startswith(("/", "~", ".."))) else value
 
 
 def is_hub_name(weights: str) -> bool:

@@ -1,9 +1,9 @@
 """Fills the feature cache with whatever it lacks."""
 
+import hashlib
 import io
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -14,6 +14,7 @@ import numpy as np
 from repro.errors import InputError, refuse_any
 from repro.files import remove_unfinished, value_digest
 from repro.framework import Device
+from repro.processes import thread_pool
 from repro.progress import progress_bar
 from repro.recipe.settings import Vision
 from repro.vision.images import load_pixels
@@ -69,40 +70,47 @@ class Extractor:
         return features
 
 
-def fill_store(
-    store: FeatureStore, extractor: Extractor, digests: Mapping[str, str], read: Callable[[str], bytes]
-) -> None:
-    """`digests` maps each image's name to its content hash."""
-    if all(digest in store for digest in digests.values()):
-        return
-
-    def decode(name: str) -> np.ndarray:
-        return extractor.decode(read(name), name)
+def check_images(extractor: Extractor, names: Sequence[str], read: Callable[[str], bytes]) -> None:
+    """Decoding is cheap beside the ResNet, so every damaged file is named before the long work."""
 
     def problems_of(name: str) -> list[str]:
         try:
-            decode(name)
+            extractor.decode(read(name), name)
         except InputError as error:
             return [str(error)]
         return []
 
-    with store.lock(), ThreadPoolExecutor(blas_threads()) as pool:
+    problems = []
+    with thread_pool(blas_threads()) as pool, progress_bar("checking images", len(names)) as advance:
+        for found in pool.map(problems_of, names):
+            problems += found
+            advance(1)
+    refuse_any(problems, "some images cannot be read", "Replace them, and run the command again.")
+
+
+def fill_store(
+    store: FeatureStore, extractor: Extractor, names: Mapping[str, str], read: Callable[[str], bytes]
+) -> None:
+    """`names` has an image's name for each content hash."""
+
+    def decode(digest: str) -> np.ndarray:
+        raw = read(names[digest])
+        if hashlib.sha256(raw).hexdigest() != digest:  # it would poison the cache for every run
+            raise InputError(
+                f"{names[digest]} has changed since the run began. Restore it, or choose another --out."
+            )
+        return extractor.decode(raw, names[digest])
+
+    with store.lock(), thread_pool(blas_threads()) as pool:
         remove_unfinished(store.folder)
         store.refresh()  # another run may have done the work while we waited
-        names = list({digest: name for name, digest in digests.items() if digest not in store}.values())
-        # Decoding is cheap beside the ResNet, so every damaged file is named before the long work.
-        with progress_bar("checking images", len(names)) as advance:
-            problems = []
-            for found in pool.map(problems_of, names):
-                problems += found
-                advance(1)
-        refuse_any(problems, "some images cannot be read", "Replace them, and run the command again.")
-        with progress_bar("extracting features", len(names)) as advance:
-            for start in range(0, len(names), IMAGES_PER_SHARD):
-                shard = names[start : start + IMAGES_PER_SHARD]
+        digests = [digest for digest in names if digest not in store]
+        with progress_bar("extracting features", len(digests)) as advance:
+            for start in range(0, len(digests), IMAGES_PER_SHARD):
+                shard = digests[start : start + IMAGES_PER_SHARD]
                 decoded = pool.map(decode, shard)  # runs ahead of the ResNet
                 features = []
                 while batch := list(islice(decoded, IMAGES_PER_BATCH)):
                     features.append(extractor(batch))
                     advance(len(batch))
-                store.add([digests[name] for name in shard], np.concatenate(features))
+                store.add(shard, np.concatenate(features))

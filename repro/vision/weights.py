@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 
 from repro.errors import InputError
 from repro.files import cache_folder, file_digest, read_json, write_json
+from repro.progress import log
 from repro.recipe.settings import is_hub_name
 
 SEEDED = "seeded"
@@ -78,14 +79,15 @@ def seeded_tensors(architecture: Architecture) -> dict[str, np.ndarray]:
     return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
 
 
-def _from_hub(name: str, download: bool) -> Path | None:
+def _from_hub(name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
         cached = try_to_load_from_cache(name, "model.safetensors")
         if isinstance(cached, str):
             return Path(cached)
-        return Path(hf_hub_download(name, "model.safetensors")) if download else None
+        log.info(f"downloading the weights {name} from Hugging Face; a ResNet has 100 to 250 MB")
+        return Path(hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # the hub passes on its HTTP library's errors
         cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise InputError(
@@ -94,15 +96,15 @@ def _from_hub(name: str, download: bool) -> Path | None:
         ) from error
 
 
-def locate_weights(weights: str, data: Path, download: bool = True) -> Path | None:
-    """The file, or None for seeded weights and for hub weights that would need a download."""
+def locate_weights(weights: str, data: Path) -> Path | None:
+    """The file, or None for seeded weights."""
     if weights == SEEDED:
         return None
     for path in (Path(weights).expanduser(), data / weights):
         if path.is_file():
             return path
     if is_hub_name(weights):
-        return _from_hub(weights, download)
+        return _from_hub(weights)
     raise InputError(
         f"vision.weights: there is no file {weights}, here or in {data}.\n"
         "Give a file, or a Hugging Face name such as timm/resnet50.tv_in1k."

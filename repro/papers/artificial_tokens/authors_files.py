@@ -6,11 +6,15 @@ import numpy as np
 
 from repro.errors import InputError
 from repro.files import read_json
+from repro.framework import Device
 from repro.models.parameters import load_parameters
 from repro.models.token_captioner import TokenCaptioner, from_authors_names
+from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import TokensCaptioner
+from repro.papers.model_file import SavedModel
 from repro.text.vocabulary import END, START, UNKNOWN, UNKNOWN_2017, Vocabulary
-from repro.vision.weights import read_arrays
+from repro.vision.extraction import STORED
+from repro.vision.weights import ARCHITECTURES, read_arrays
 
 
 def read_words(path: Path) -> list[str]:
@@ -52,4 +56,16 @@ def load_authors_decoder(path: Path, vocabulary_path: Path) -> TokensCaptioner:
         )
     network = TokenCaptioner(rows, channels, units, np.random.default_rng(0))
     load_parameters(network, arrays, path)
-    return TokensCaptioner(network, vocabulary, vocabulary.languages)
+    return TokensCaptioner(network, vocabulary, vocabulary.languages or [""])
+
+
+def load_authors_model(path: Path, vocabulary_path: Path, device: Device) -> SavedModel:
+    captioner, recipe = load_authors_decoder(path, vocabulary_path), load_recipe("artificial-tokens")
+    if (channels := captioner.network.embed_image.W.shape[1]) != ARCHITECTURES[
+        recipe.vision.architecture
+    ].channels:
+        raise InputError(
+            f"{path} reads {channels:,} features, which is not what a ResNet-50 gives. Check the path."
+        )
+    device.place(captioner.network)
+    return SavedModel(captioner, recipe, STORED, needs_caffe_style=True)

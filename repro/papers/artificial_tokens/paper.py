@@ -1,6 +1,6 @@
 """The rows: each language alone, and all of them in one model."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from itertools import permutations
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from repro.data.corpus import Dataset
 from repro.data.folder import DataFolder
-from repro.data.images import ImageFiles
 from repro.data.multi30k import needed_files
 from repro.models.token_captioner import TokenCaptioner
 from repro.papers.artificial_tokens.corpus import WHOLE, read_corpus
@@ -36,10 +35,12 @@ class ArtificialTokens(Paper):
             return [[recipe.data.captions[language]] for language in recipe.data.languages]
         return [names for key in keys for names in needed_files(recipe.data.folder, recipe.data.task, key)]
 
+    def reads_whole_image_set(self, keys: Collection[str]) -> bool:
+        return any(key.endswith(WHOLE) for key in keys)
+
     def read(
-        self, recipe: TokensRecipe, keys: Collection[str], folder: DataFolder, images: ImageFiles
+        self, recipe: TokensRecipe, keys: Collection[str], folder: DataFolder, present: Container[str] | None
     ) -> Corpus:
-        present = images if recipe.data.images == "present" else None
         corpus = read_corpus(recipe, keys, folder, present, self.reported["data"])
         for job in self.jobs(recipe).values():
             if set(job.datasets) <= set(keys):

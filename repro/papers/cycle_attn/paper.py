@@ -1,14 +1,13 @@
 """The six rows, and the two English models that they share."""
 
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from repro.data.corpus import SPLITS, Dataset, RawSplits
 from repro.data.folder import DataFolder
-from repro.data.images import ImageFiles
 from repro.data.multi30k import multi30k_dataset, needed_files, read_multi30k
 from repro.errors import refuse_any
 from repro.files import value_digest
@@ -68,10 +67,9 @@ class CycleAttn(Paper):
         return [names for key in keys for names in needed_files(recipe.data.folder, *_task_and_language(key))]
 
     def read(
-        self, recipe: CycleRecipe, keys: Collection[str], folder: DataFolder, images: ImageFiles
+        self, recipe: CycleRecipe, keys: Collection[str], folder: DataFolder, present: Container[str] | None
     ) -> Corpus:
         corpus, theirs = Corpus(), self.reported["data"]
-        present = images if recipe.data.images == "present" else None
         split_of: dict[str, str] = {}
         for key in keys:
             task, language = _task_and_language(key)
@@ -157,14 +155,13 @@ class CycleAttn(Paper):
         models = {row: model for row in FIGURE_ROWS if (model := load(row))}
         if not models:
             return []
-        recipe = materials.recipe
-        test = materials.datasets[recipe.data.languages[1]].splits["test"]
+        recipe, language = materials.recipe, materials.recipe.data.languages[1]
+        test = materials.datasets[language].splits["test"]
         names = [list(test)[i] for i in random.permutation(len(test))[:FIGURE_IMAGES]]
-        grid, examples = (
-            materials.features[names],
-            [{"image": n, "words": test[n][0], "maps": {}} for n in names],
-        )
-        example: dict[str, Any]
+        grid = materials.features[names]
+        examples: list[dict[str, Any]] = [
+            {"image": name, "language": language, "words": test[name][0], "maps": {}} for name in names
+        ]
         for row, model in models.items():
             references = [model.encode("words", test[name][0]) for name in names]
             english = [caption.words for caption in model.english(grid, recipe.decode)]

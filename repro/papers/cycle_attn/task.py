@@ -29,6 +29,10 @@ class AttentionCaptioner(Captioner):
         self.network, self.vocabularies, self.languages = network, vocabularies, languages
 
     @property
+    def main_languages(self) -> list[str]:
+        return self.languages[:1]
+
+    @property
     def reads_english(self) -> bool:
         return "english" in self.vocabularies
 
