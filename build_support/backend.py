@@ -41,11 +41,11 @@ def vendor_chainer() -> None:
     stamp.write_text(PIN.read_text())
 
 
-def build_wheel(*args: Any, **kwargs: Any) -> str:  # type: ignore[no-redef]
+def build_wheel(*args: Any, **kwargs: Any) -> str:
     vendor_chainer()
     return build_meta.build_wheel(*args, **kwargs)
 
 
-def build_editable(*args: Any, **kwargs: Any) -> str:  # type: ignore[no-redef]
+def build_editable(*args: Any, **kwargs: Any) -> str:
     vendor_chainer()
     return build_meta.build_editable(*args, **kwargs)

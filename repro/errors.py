@@ -24,7 +24,8 @@ def refuse_any(problems: Sequence[str], heading: str, next_step: str) -> None:
 def explain(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return (
-            f"out of memory ({str(error) or 'no detail'}).\nFree some, lower --jobs, or choose another --device. "
+            f"out of memory ({str(error) or 'no detail'}).\n"
+            "Free some, lower --jobs, or choose another --device. "
             f"{GOES_ON} A new run could lower train.batch_size."
         )
     if isinstance(error, OSError):

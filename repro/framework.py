@@ -52,7 +52,7 @@ def array_module(array: Array) -> Any:
 
 
 def to_host(array: Array) -> np.ndarray:
-    return array if isinstance(array, np.ndarray | np.generic) else array.get()
+    return np.asarray(array) if isinstance(array, np.ndarray | np.generic) else array.get()
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ import os
 import sys
 from typing import NamedTuple
 
+from PIL import Image
+
+from repro.files import file_digest
 from repro.framework import choose_device
 
 COMMAND = [sys.executable, "-m", "repro"]
@@ -19,6 +22,11 @@ def sets(*settings):
 
 SMALL = ["--device", "cpu", *sets("data.scenes=80", "train.epochs=2", "model.units=16", "text.min_count=2")]
 WITHOUT_JAVA = sets("score.protocol=plain", 'score.metrics=["cider", "bleu4"]')
+DEMO_VISION = [
+    "--device",
+    "cpu",
+    *sets("vision.architecture=resnet-small", "vision.weights=seeded", "vision.size=32"),
+]
 TINY_TOKENS = ["artificial-tokens-demo", *SMALL, *sets("split.validation=8", "split.test=12")]
 TINY_CYCLE = ["cycle-attn-demo", *SMALL, *WITHOUT_JAVA]
 
@@ -56,3 +64,19 @@ def save(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value, ensure_ascii=False), encoding="utf-8")
     return path
+
+
+def outcome(run):
+    """All that must not depend on how a run got to its end: models, captions, statistics and the table."""
+    patterns = "table1.*", "*/*/seed-*/model.npz", "*/*/seed-*/test.*", "*/*/seed-*/statistics.*"
+    files = [path for pattern in patterns for path in run.glob(pattern)]
+    assert len(files) > 2
+    return {str(path.relative_to(run)): file_digest(path) for path in files}
+
+
+def write_coco_images(folder, names):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, name in enumerate(names):
+        Image.radial_gradient("L").point(lambda x, n=number: x * (n + 1) % 256).resize((48, 40)).save(
+            folder / name
+        )

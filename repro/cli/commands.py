@@ -10,7 +10,8 @@ from repro.files import json_text, printable
 from repro.progress import console, log
 
 CHECK_FAILED = 1
-AFTER_THE_DEMO = """That was the demo, on drawn scenes. This reproduces the papers, and says first what it would download:
+AFTER_THE_DEMO = """\
+That was the demo, on drawn scenes. This reproduces the papers, and says first what it would download:
 
     scripts/reproduce_table1.sh all --data data      (or: repro run all --data data)"""
 
@@ -114,9 +115,8 @@ def fetch(arguments: Namespace) -> int:
     consent = Consent(True, arguments.flickr_mirror, arguments.accept_checksum)
     for recipe in [load_recipe(source, _overrides(arguments)) for source in expand_groups(arguments.recipes)]:
         plan = fetch_data(Plan(recipe, arguments.data), consent)
-        print(
-            f"{recipe.name}: {len(plan.image_digests):,} images and their captions; weights {plan.weights_digest[:12]}"
-        )
+        images, weights = len(plan.image_digests), plan.weights_digest[:12]
+        print(f"{recipe.name}: {images:,} images and their captions are there; weights {weights}")
     return 0
 
 

@@ -77,7 +77,7 @@ class Dataset:
         for split, images in splits.items():
             if len(images) < 2:  # CIDEr's document frequencies mean nothing for one image
                 raise InputError(
-                    f"the {split} split of {language} has {len(images)} image(s) with captions, and needs 2.\n"
+                    f"the {split} split of {language} has {len(images)} captioned images, and needs 2.\n"
                     "Check --data, data.image_folder and the caption files."
                 )
         return cls(language, splits, ids, skipped=tokenised.count([]))

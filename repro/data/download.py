@@ -94,8 +94,8 @@ class Downloader:
                 f" That hash is second-hand, from {download.hash_source}." if download.hash_source else ""
             )
             raise InputError(
-                f"its sha256 is not {download.sha256}.{origin} It is kept as {aside.name}. Run the command again "
-                f"to download it anew, or take it as it is with --accept-checksum {digest}"
+                f"its sha256 is not {download.sha256}.{origin} It is kept as {aside.name}. "
+                f"Run again to download it anew, or take it as it is with --accept-checksum {digest}"
             )
 
     def _get(self, download: Download, report: Callable[[int], None]) -> str | None:

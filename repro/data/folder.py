@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from repro.errors import InputError
 from repro.files import MAX_TEXT_BYTES, decode, read_limited
@@ -41,9 +42,10 @@ class Entry:
 
     def read(self, limit: int) -> bytes:
         try:
-            with open_zip(self.path).open(self.member) if self.member else self.path.open("rb") as stream:
-                packed = stream.peek(2)[:2] == b"\x1f\x8b"  # type: ignore[attr-defined]
-                return read_limited(gzip.GzipFile(fileobj=stream) if packed else stream, self, limit)
+            stream: Any = open_zip(self.path).open(self.member) if self.member else self.path.open("rb")
+            with stream:
+                plain: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
+                return read_limited(plain, self, limit)
         except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"cannot read {self}: {error}. Check the file, or get it again.") from error
 

@@ -30,17 +30,18 @@ class ImageFiles:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __contains__(self, name: str) -> bool:
-        return self._entry(name) is not None
+    def __contains__(self, name: object) -> bool:
+        return self._entry(str(name)) is not None
 
     def read(self, name: str) -> bytes:
         return (self._entry(name) or Entry(self.place / name)).read(MAX_IMAGE_BYTES)
 
     def digests(self, names: Sequence[str]) -> dict[str, str]:
         missing = [name for name in names if name not in self]
+        kind = "feature files" if self.stored else "images"
         refuse_any(
             missing,
-            f"{self.place} lacks {len(missing):,} of {len(names):,} {'feature files' if self.stored else 'images'}",
+            f"{self.place} lacks {len(missing):,} of {len(names):,} {kind}",
             "Add them, or use those that are there with --set data.images=present.",
         )
         digests = {}

@@ -22,9 +22,18 @@ COLOURS = {  # the fill, then Japanese and the stem of the German adjective
     "blue": ("#2040f0", "青い", "blau"),
     "yellow": ("#f0e020", "黄色い", "gelb"),
     "white": ("#ffffff", "白い", "weiß"),
+    "black": ("#000000", "黒い", "schwarz"),
+    "purple": ("#e020f0", "紫の", "violett"),
+    "turquoise": ("#20f0f0", "水色の", "türkisfarben"),
 }
 SHAPES = {"circle": ("円", "Kreis"), "bar": ("棒", "Balken"), "ring": ("輪", "Ring")}
-GROUNDS = {"sand": ("#b09868", "砂", "Sand"), "asphalt": ("#282828", "道路", "Asphalt")}
+GROUNDS = {
+    "sand": ("#b0a078", "砂", "Sand"),
+    "asphalt": ("#606060", "道路", "Asphalt"),
+    "grass": ("#607840", "芝生", "Gras"),
+    "ice": ("#90a8c0", "氷", "Eis"),
+    "clay": ("#985848", "粘土", "Lehm"),
+}
 TEMPLATES = {  # the n-th English and German ones translate each other
     "en": [
         "A {big} and a small {small} on {ground}.",
@@ -41,8 +50,8 @@ TEMPLATES = {  # the n-th English and German ones translate each other
         "Auf {ground} ein {big} und ein kleiner {small}.",
     ],
     "jp": [
-        "{ground}の上に{big}と小さな{small}があります。",
-        "大きな{big}の隣に、{small}があります。",
+        "{ground}の上に{big}と{small}があります。",
+        "{ground}の上に、大きな{big}と{small}があります。",
         "{big}と{small}が{ground}の上にあります。",
     ],
 }

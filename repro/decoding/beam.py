@@ -17,6 +17,7 @@ class Hypothesis(NamedTuple):
     cut_off: bool
 
 
+@np.errstate(all="ignore")  # the check for NaN speaks for NumPy
 def beam_search(stepper: Stepper, start: int, end: int, width: int, limit: int) -> list[list[Hypothesis]]:
     """Each image's finished hypotheses, best first. `limit` is their greatest length."""
     finished: list[list[Hypothesis]] = [[] for _ in range(stepper.images)]

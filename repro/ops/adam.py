@@ -7,9 +7,10 @@ import numpy as np
 
 from repro.framework import Array, Variable, array_module
 from repro.ops.kernels import elementwise
+from repro.ops.threads import in_parts
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-CACHED_NUMBERS = 1 << 15
+PIECE = 1 << 15  # numbers; the five arrays of one piece stay in the cache
 _update = elementwise(
     "adam",
     "T gradient, T squared_norm, T limit, T rate",
@@ -54,25 +55,29 @@ class ClippedAdam:
 
     def _update_on_cpu(self, gradients: Sequence[np.ndarray], rate: float) -> Array:
         pieces = [
-            (start + offset, gradient[offset : offset + CACHED_NUMBERS])
+            (start + offset, gradient[offset : offset + PIECE])
             for start, gradient in zip(self.starts, gradients, strict=True)
-            for offset in range(0, len(gradient), CACHED_NUMBERS)
+            for offset in range(0, len(gradient), PIECE)
         ]
         squared_norm = sum(float(np.vdot(piece, piece)) for _, piece in pieces)
         shrink = 1 / max(1.0, math.sqrt(squared_norm) / self.clip_norm)
-        scratch = np.empty(CACHED_NUMBERS, self.values.dtype)
-        for start, gradient in pieces:
-            span, work = slice(start, start + len(gradient)), scratch[: len(gradient)]
-            value, m, v = self.values[span], self.m[span], self.v[span]
-            m *= BETA1
-            m += np.multiply(gradient, (1 - BETA1) * shrink, out=work)
-            np.square(work, out=work)
-            work *= (1 - BETA2) / (1 - BETA1) ** 2
-            v *= BETA2
-            v += work
-            np.sqrt(v, out=work)
-            work += EPSILON
-            np.divide(m, work, out=work)
-            work *= rate
-            value -= work
+
+        def step(part: slice) -> None:
+            scratch = np.empty(PIECE, self.values.dtype)
+            for start, gradient in pieces[part]:
+                span, work = slice(start, start + len(gradient)), scratch[: len(gradient)]
+                value, m, v = self.values[span], self.m[span], self.v[span]
+                m *= BETA1
+                m += np.multiply(gradient, (1 - BETA1) * shrink, out=work)
+                np.square(work, out=work)
+                work *= (1 - BETA2) / (1 - BETA1) ** 2
+                v *= BETA2
+                v += work
+                np.sqrt(v, out=work)
+                work += EPSILON
+                np.divide(m, work, out=work)
+                work *= rate
+                value -= work
+
+        in_parts(step, len(pieces), len(self.values))
         return np.float64(squared_norm)

@@ -9,6 +9,7 @@ import numpy as np
 
 from repro.framework import Array, array_module
 from repro.ops.kernels import elementwise, rowwise
+from repro.ops.threads import in_parts
 
 _energies = rowwise(
     "energies",
@@ -99,12 +100,16 @@ def attend(slots: Slots, queries: Array, weights: Array, contexts: Array) -> Arr
         _softmax(count * beams, weights, slots.padding, beams, size)
         _context(weights, slots.values, beams, size, channels, contexts)
         return queries  # a GPU takes the tanh again sooner than it could store it
-    hidden = slots.keys[:count, None] + queries[:, :, None]
-    np.tanh(hidden, out=hidden)
-    energies = (hidden.reshape(-1, units) @ slots.score).reshape(weights.shape) + slots.padding[:count, None]
-    np.exp(energies - energies.max(2, keepdims=True), out=weights)
-    weights /= weights.sum(2, keepdims=True)
-    contexts[...] = weights @ slots.values[:count]
+    hidden = np.empty((count, beams, size, units), queries.dtype)
+
+    def work(part: slice) -> None:
+        np.add(slots.keys[part, None], queries[part, :, None], out=hidden[part])
+        energies = np.tanh(hidden[part], out=hidden[part]) @ slots.score + slots.padding[part, None]
+        np.exp(energies - energies.max(2, keepdims=True), out=energies)
+        np.divide(energies, energies.sum(2, keepdims=True), out=weights[part])
+        contexts[part] = weights[part] @ slots.values[part]
+
+    in_parts(work, count, hidden.size)
     return hidden
 
 
@@ -116,7 +121,7 @@ class AttentionGradient:
         self._keys = self.xp.zeros(slots.keys.shape, slots.keys.dtype)
         self._score = self.xp.zeros((len(slots.keys), len(slots.score)), slots.keys.dtype)
         if self.xp is np:
-            self._energies, self._scratch = np.zeros_like(slots.padding), np.empty_like(slots.keys)
+            self._energies = np.zeros_like(slots.padding)
 
     def step(
         self, kept: Array, weights: Array, d_weights: Array, d_inputs: Array, at: int, out: Array
@@ -129,15 +134,20 @@ class AttentionGradient:
             outputs = out, self._score[:count], self._keys
             _energy_gradient(kept[:, 0], keys, score, weights, d_weights, size, len(score), *outputs)
             return
-        d_weights += (values[:count] @ d_inputs[:, at : at + channels, None])[:, :, 0]
-        d_energies = weights * (d_weights - (weights * d_weights).sum(1, keepdims=True))
-        # tanh' = 1 - tanh^2. The 1 is summed apart, in _energies; over slots it cancels altogether.
-        self._score[:count] += (d_energies[:, None] @ kept[:, 0])[:, 0]
-        squares = np.square(kept[:, 0], out=self._scratch[:count])
-        np.multiply((d_energies[:, None] @ squares)[:, 0], -score, out=out)
-        squares *= d_energies[:, :, None]
-        self._keys[:count] -= squares
-        self._energies[:count] += d_energies
+
+        def work(part: slice) -> None:
+            hidden, alpha = kept[part, 0], weights[part]
+            d_alpha = d_weights[part] + (values[part] @ d_inputs[part, at : at + channels, None])[:, :, 0]
+            d_energies = alpha * (d_alpha - (alpha * d_alpha).sum(1, keepdims=True))
+            # tanh' = 1 - tanh^2. The 1 is summed apart, in _energies; over slots it cancels altogether.
+            self._score[part] += (d_energies[:, None] @ hidden)[:, 0]
+            squares = np.square(hidden)
+            np.multiply((d_energies[:, None] @ squares)[:, 0], -score, out=out[part])
+            squares *= d_energies[:, :, None]
+            self._keys[part] -= squares
+            self._energies[part] += d_energies
+
+        in_parts(work, count, kept.size)
 
     def totals(self) -> tuple[Array, Array]:
         if self.xp is np:

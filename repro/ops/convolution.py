@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from repro.framework import Array, FunctionNode, Variable, array_module, cuda
 from repro.ops.kernels import elementwise
+from repro.ops.winograd import WINDOW, convolve_tiles
 
 _gather_patches = elementwise(
     "patches",
@@ -47,10 +48,13 @@ class _Convolution(FunctionNode):
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
         x, weights, bias, *shortcut = inputs
-        patches = _patches(x, len(weights), self.stride)
-        y = patches.reshape(-1, patches.shape[-1]) @ weights.reshape(-1, len(bias))
+        if len(weights) == WINDOW:
+            y = convolve_tiles(x, weights)
+        else:
+            patches = _patches(x, len(weights), self.stride)
+            y = patches.reshape(-1, patches.shape[-1]) @ weights.reshape(-1, len(bias))
+            y = y.reshape(*patches.shape[:3], -1)
         y += bias
-        y = y.reshape(*patches.shape[:3], -1)
         if shortcut:
             y += shortcut[0]
         if self.relu:
@@ -62,7 +66,10 @@ class _Convolution(FunctionNode):
 def convolve(
     x: Variable, weights: Variable, bias: Variable, stride: int, relu: bool, shortcut: Variable = None
 ) -> Variable:
-    """relu(x * weights + bias + shortcut), with weights (size, size, inputs, outputs)."""
+    """relu(x * weights + bias + shortcut), with weights (size, size, inputs, outputs).
+
+    The size is odd, unless the weights come from `winograd.transform_kernel`.
+    """
     inputs = (x, weights, bias) if shortcut is None else (x, weights, bias, shortcut)
     return _Convolution(stride, relu).apply(inputs)[0]
 
@@ -88,4 +95,5 @@ def average_to_grid(x: Array, side: int) -> Array:
         return inside / inside.sum(1, keepdims=True)
 
     pooling = array_module(x).asarray(np.kron(shares(height), shares(width)).astype(x.dtype))
-    return pooling @ x.reshape(count, height * width, channels)
+    by_position = x.reshape(count, height * width, channels).swapaxes(0, 1).reshape(height * width, -1)
+    return (pooling @ by_position).reshape(-1, count, channels).swapaxes(0, 1)

@@ -35,9 +35,10 @@ def lstm_step(
     joined: Array,
     attentions: Sequence[Array],
 ) -> tuple[Array, list[Array]]:
-    """Fill `after`, `joined` (n, K, width) and `attentions` (n, K, S). (h, c) have n * K rows.
+    """Fill `after` and, given memories, `joined` (n, K, width) and `attentions` (n, K, S).
 
-    Each memory comes with its query matrix. Returns the gates and what each attention kept.
+    (h, c) have n * K rows. Each memory comes with its query matrix. Returns the gates, and what each
+    attention kept.
     """
     (h, c), kept, column = before, [], 0
     for (slots, query), attention in zip(memories, attentions, strict=True):
@@ -45,9 +46,10 @@ def lstm_step(
         queries = product(h, query.T).reshape(*joined.shape[:2], -1)
         kept.append(attend(slots, queries, attention, joined[:, :, column:end]))
         column = end
-    joined = joined.reshape(len(h), -1)
-    joined[:, column:] = h
-    gates = product(joined, weights.T)
+    if memories:
+        joined = joined.reshape(len(h), -1)
+        joined[:, column:] = h
+    gates = product(joined if memories else h, weights.T)
     lstm_cell(gates, from_input, c, after[1], after[0])
     return gates, kept
 
@@ -59,13 +61,10 @@ class _AttentiveLSTM(FusedNode):
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         xp, dtype = array_module(inputs[0]), inputs[0].dtype
         from_input, h, c, self.weights, *rest = map(xp.ascontiguousarray, inputs)
-        self.memories = [
-            (
-                Slots(rest[4 * m], rest[4 * m + 1], padding.astype(dtype, copy=False), rest[4 * m + 2]),
-                rest[4 * m + 3],
-            )
-            for m, padding in enumerate(self.paddings)
-        ]
+        self.memories = []
+        for m, padding in enumerate(self.paddings):
+            values, keys, score, query = rest[4 * m : 4 * m + 4]
+            self.memories.append((Slots(values, keys, padding.astype(dtype, copy=False), score), query))
         total = len(from_input)
         states, self.cells = xp.empty((total, h.shape[1]), dtype), xp.empty((total, h.shape[1]), dtype)
         self.joined = xp.empty((total, self.weights.shape[1]), dtype)
@@ -76,7 +75,7 @@ class _AttentiveLSTM(FusedNode):
             filled = self.joined[rows, None], [attention[rows, None] for attention in self.attentions]
             gates, kept = lstm_step(self.memories, self.weights, from_input[rows], before, (h, c), *filled)
             if chainer.config.enable_backprop:
-                self.history.append((gates, before[1], kept))
+                self.history.append((*before, gates, kept))
         return states, *self.attentions
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
@@ -90,24 +89,19 @@ class _AttentiveLSTM(FusedNode):
         d_queries = [xp.empty((total, len(query)), dtype) for _, query in self.memories]
         sums = [AttentionGradient(slots) for slots, _ in self.memories]
         columns = np.cumsum([0, *(slots.values.shape[2] for slots, _ in self.memories)]).tolist()
-        for (rows, count), (gates, c_before, kept) in zip(
-            self.packing.steps[::-1], self.history[::-1], strict=True
-        ):
-            live = d_h[:count]
-            live += d_states[rows]
-            lstm_cell_gradient(gates, c_before, self.cells[rows], live, d_c[:count], d_gates[rows])
+        d_earlier = [d_h, *(d_states[rows] for rows, _ in self.packing.steps)]  # of the h that each step read
+        for step, (rows, count) in reversed(list(enumerate(self.packing.steps))):
+            (_, c_before, gates, kept), d_before = self.history[step], d_earlier[step][:count]
+            lstm_cell_gradient(gates, c_before, self.cells[rows], d_states[rows], d_c[:count], d_gates[rows])
             d_inputs = product(d_gates[rows], self.weights)
             d_joined.append(d_inputs)
-            live[...] = d_inputs[:, -units:]
+            d_before += d_inputs[:, -units:]
             for m, (_, query) in enumerate(self.memories):
-                weights, d_weights, d_query = (
-                    self.attentions[m][rows],
-                    d_attentions[m][rows],
-                    d_queries[m][rows],
-                )
-                sums[m].step(kept[m], weights, d_weights, d_inputs, columns[m], d_query)
-                live += product(d_query, query)
-        gradients = [d_gates, d_h, d_c, d_gates.T @ self.joined]
+                weights, d_weights = self.attentions[m][rows], d_attentions[m][rows]
+                sums[m].step(kept[m], weights, d_weights, d_inputs, columns[m], d_queries[m][rows])
+                d_before += product(d_queries[m][rows], query)
+        joined = self.joined if self.memories else xp.concatenate([h for h, *_ in self.history])
+        gradients = [d_gates, d_h, d_c, d_gates.T @ joined]
         for m, d_query in enumerate(d_queries):
             d_values = None
             if len(gradients) in wanted:  # not for frozen image features

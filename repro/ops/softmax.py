@@ -7,8 +7,8 @@ import numpy as np
 from repro.framework import Array, Variable, array_module
 from repro.ops.kernels import rowwise
 from repro.ops.node import FusedNode
+from repro.ops.threads import in_parts
 
-CACHED_NUMBERS = 1 << 17  # NumPy makes several passes, so it takes as many rows as stay in the cache
 _NORMALISER = """
     T* x = logits + row * words;
     T peak = MINUS_INFINITY, total = 0;
@@ -50,11 +50,6 @@ _top_words = rowwise(
 )
 
 
-def _cached_rows(logits: np.ndarray) -> list[slice]:
-    size = max(1, CACHED_NUMBERS // logits.shape[1])
-    return [slice(start, start + size) for start in range(0, len(logits), size)]
-
-
 class _WordLoss(FusedNode):
     def __init__(self, targets: np.ndarray, shares: np.ndarray) -> None:
         self.targets, self.shares = targets, shares
@@ -66,7 +61,8 @@ class _WordLoss(FusedNode):
         self.errors = self.states @ self.weights.T
         self.totals, costs = xp.empty((2, len(self.states)), bias.dtype)
         if xp is np:
-            for rows in _cached_rows(self.errors):
+
+            def work(rows: slice) -> None:
                 x, targets = self.errors[rows], self.targets[rows]
                 at_target = np.arange(len(x)), targets
                 x += bias
@@ -75,6 +71,8 @@ class _WordLoss(FusedNode):
                 self.totals[rows] = np.exp(x, out=x).sum(1)
                 costs[rows] = np.log(self.totals[rows]) - target_logits
                 x[at_target] -= self.totals[rows]
+
+            in_parts(work, len(costs), self.errors.size)
         else:
             targets = xp.asarray(self.targets.astype(np.int32))
             _cross_entropy(len(costs), self.errors, bias, targets, len(bias), self.totals, costs)
@@ -102,7 +100,8 @@ def top_words(states: Array, output: Variable, count: int) -> tuple[np.ndarray, 
         _top_words(len(logits), logits, bias, len(bias), count, found)
         found = found.get()
         return found[:, 0].astype(np.int64), found[:, 1]
-    for rows in _cached_rows(logits):
+
+    def work(rows: slice) -> None:
         x, words, values = logits[rows], found[rows, 0], found[rows, 1]
         each = np.arange(len(x))
         x += bias
@@ -113,4 +112,6 @@ def top_words(states: Array, output: Variable, count: int) -> tuple[np.ndarray, 
         x[each[:, None], words.astype(np.int64)] = values
         x -= values[:, :1]
         values -= values[:, :1] + np.log(np.exp(x, out=x).sum(1, keepdims=True))
+
+    in_parts(work, len(logits), logits.size)
     return found[:, 0].astype(np.int64), found[:, 1]

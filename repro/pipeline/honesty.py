@@ -31,9 +31,7 @@ def why_not_comparable(recipe: Recipe, corpus: Corpus) -> list[str]:
 def footnotes(recipe: Recipe) -> list[str]:
     vision = without_paths(recipe.settings())["vision"]
     if vision["features"]:
-        return [
-            f"The image features are the stored ones in {vision['features']}; how they were made is not checked."
-        ]
+        return [f"The image features are the stored ones in {vision['features']}, of unchecked origin."]
     if vision["weights"] == SEEDED:
         return []
     return [f"The ImageNet weights are {vision['weights']}, which need not be those that the authors used."]

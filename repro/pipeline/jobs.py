@@ -95,9 +95,7 @@ class Workshop:
         note = folder.path / "builds_on.json"
         if note.exists() and (before := read_json(note)) != foundation:
             aside = folder.path / f"replaced-{before[:8]}"
-            log.warning(
-                f"{job.name}, seed {seed}: {job.needs} has changed, so it starts anew. Its files move to {aside}."
-            )
+            log.warning(f"{job.name}, seed {seed}: {job.needs} has changed, so it starts anew; see {aside}")
             aside.mkdir(exist_ok=True)
             # The summary goes first and the note last, so that a kill in between mixes nothing.
             for path in sorted(

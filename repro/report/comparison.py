@@ -24,7 +24,7 @@ def _cell(results: Results, line: dict[str, Any], metric: str) -> Cell:
     suspect = next(
         (entry["reason"] for entry in results.paper["suspect"] if place.items() <= entry.items()), None
     )
-    cell = place | {"ours": None, "reported": reported, "verdict": "missing", "suspect": suspect}
+    cell: Cell = place | {"ours": None, "reported": reported, "verdict": "missing", "suspect": suspect}
     cell |= dict.fromkeys(["difference", "interval", "standard_error", "by_seed", "seed_deviation", "margin"])
     cell |= dict.fromkeys(["p_value", "verdict_after_holm", "signature"])
     ours = estimate(measured, metric, results.paper["rule"])
@@ -80,7 +80,7 @@ def _diagnostics(row: str, language: str, measured: Measured) -> dict[str, Any]:
 def _method(results: Results) -> list[str]:
     seeds, resamples = len(results.record["seeds"]), results.paper["rule"]["resamples"]
     return [
-        f"Intervals are 95%, from {resamples:,} bootstrap resamples of the test images. They leave out training.",
+        f"Intervals are 95%, from {resamples:,} bootstrap resamples of the test images alone.",
         "One seed: training variance was not measured."
         if seeds == 1
         else f"Scores are means over {seeds} seeds, and s is the standard deviation between them.",
@@ -162,7 +162,7 @@ def check_failures(comparison: Comparison) -> list[str]:
     if not comparison["complete"]:
         failures.append("not complete: some cells or seeds are missing")
     return failures + [
-        f"{cell['row']}, {cell['language']}, {cell['metric']} is {cell['verdict']} the paper after Holm's correction"
+        "{row}, {language}, {metric} is {verdict} the paper after Holm's correction".format(**cell)
         for cell in comparison["cells"]
         if cell["verdict_after_holm"] in ("above", "below")
     ]

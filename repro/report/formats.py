@@ -88,7 +88,7 @@ def _section_as_markdown(section: Section) -> str:
 
 
 def _latex_letter(letter: str) -> str:
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if letter in LATEX_WORDS:
         return rf"\text{LATEX_WORDS[letter]}{{}}"
     if letter.isascii():  # a bracket or star after \\ would be read as its option

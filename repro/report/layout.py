@@ -98,7 +98,8 @@ class _Layout:
             return NOTHING
         against = f"{claim['factor']} x {claim['against']}" if "factor" in claim else claim["against"]
         found = f"{self.number(claim['difference'], '+')} ({self.span(claim['interval'], '+')})"
-        return f"{METRIC_NAMES[claim['metric']]} {found} over {against}, {'paired' if claim['paired'] else 'unpaired'}"
+        pairing = "paired" if claim["paired"] else "unpaired"
+        return f"{METRIC_NAMES[claim['metric']]} {found} over {against}, {pairing}"
 
     def claims(self) -> Section:
         rows = [

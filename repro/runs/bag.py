@@ -43,7 +43,7 @@ def write_bag(target: Path, name: str, payload: Mapping[str, Path]) -> None:
 
 
 def hash_problems(bag: Path) -> list[str]:
-    listed = {}
+    listed: dict[str, str] = {}
     for manifest in TAG_MANIFEST, MANIFEST:
         if not (bag / manifest).is_file():
             return [f"{manifest} is missing"]

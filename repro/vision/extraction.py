@@ -14,11 +14,12 @@ import numpy as np
 from repro.errors import InputError, refuse_any
 from repro.files import remove_unfinished, value_digest
 from repro.framework import Device
+from repro.ops.threads import blas_threads
 from repro.processes import thread_pool
 from repro.progress import progress_bar
 from repro.recipe.settings import Vision
 from repro.vision.images import load_pixels
-from repro.vision.resnet import ResNet, blas_threads, normalise
+from repro.vision.resnet import ResNet, normalise
 from repro.vision.store import FeatureStore
 from repro.vision.weights import ARCHITECTURES, load_weights
 

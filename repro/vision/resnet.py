@@ -1,14 +1,17 @@
 """A frozen ResNet (He et al. 2016), channels last, with each batch norm folded into its convolution."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from repro.framework import Array, Chain, Variable, chainer, to_host
 from repro.ops.convolution import average_to_grid, convolve, max_pool
+from repro.ops.threads import blas, blas_threads
+from repro.ops.winograd import transform_kernel
 from repro.vision.weights import NORM_PARTS, Weights
 
+SIDE_WORTH_TILES = 12  # on a smaller map, reading the larger kernel costs what the tiles save
 CAFFE_MEAN_BGR = np.array([103.939, 116.779, 123.68], np.float32)
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
@@ -18,13 +21,6 @@ def normalise(pixels: np.ndarray, caffe: bool) -> np.ndarray:
     """RGB bytes (..., 3) to the floats that the weights were trained on."""
     x = pixels.astype(np.float32)
     return x[..., ::-1] - CAFFE_MEAN_BGR if caffe else (x / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
-
-
-def blas_threads() -> int:
-    """The threads that NumPy's products may use, which OMP_NUM_THREADS limits."""
-    return max(
-        (lib["num_threads"] for lib in ThreadpoolController().select(user_api="blas").info()), default=1
-    )
 
 
 class FoldedConvolution(Chain):
@@ -39,8 +35,13 @@ class FoldedConvolution(Chain):
         self.add_persistent("W", np.ascontiguousarray(kernel, np.float32))  # (size, size, inputs, outputs)
         self.add_persistent("b", bias.astype(np.float32))
 
+    @cached_property
+    def transformed(self) -> np.ndarray:
+        return transform_kernel(self.W)
+
     def forward(self, x: Variable, relu: bool = True, shortcut: Variable = None) -> Variable:
-        return convolve(x, self.W, self.b, self.stride, relu, shortcut)
+        by_tiles = self.xp is np and (len(self.W), self.stride) == (3, 1) and x.shape[1] >= SIDE_WORTH_TILES
+        return convolve(x, self.transformed if by_tiles else self.W, self.b, self.stride, relu, shortcut)
 
 
 class Bottleneck(Chain):
@@ -79,19 +80,22 @@ class ResNet(Chain):
             x = max_pool(self.stem(images).array, padded=not self.caffe)
             return average_to_grid(self.blocks(x).array, grid)
 
-    def extract(self, images: np.ndarray, grid: int) -> np.ndarray:
-        """`forward` from host to host, in the pieces that suit the device."""
+    def extract(self, images: Array, grid: int) -> np.ndarray:
+        """`forward` in the pieces that suit the device, with the result on the host."""
         if self.xp is not np:
             return self._extract_on_gpu(images, grid)
         # An image for each thread keeps activations in the cache and spreads the work between the
         # products too. It also makes an image's features independent of its neighbours, bit for bit.
-        with ThreadPoolExecutor(blas_threads()) as pool, ThreadpoolController().limit(limits=1):
+        with ThreadPoolExecutor(blas_threads()) as pool, blas().limit(limits=1):
             return np.concatenate(list(pool.map(lambda image: self(image[None], grid), images)))
 
-    def _extract_on_gpu(self, images: np.ndarray, grid: int) -> np.ndarray:
+    def _extract_on_gpu(self, images: Array, grid: int) -> np.ndarray:
         try:
             return to_host(self(self.xp.asarray(images), grid))
         except MemoryError:
             if len(images) == 1:
                 raise
-        return np.concatenate([self._extract_on_gpu(half, grid) for half in np.array_split(images, 2)])
+        middle = len(images) // 2
+        return np.concatenate(
+            [self._extract_on_gpu(half, grid) for half in (images[:middle], images[middle:])]
+        )

@@ -47,8 +47,8 @@ class ArtificialTokens(Paper):
                 for tested, trained in permutations((corpus.datasets[key] for key in job.datasets), 2):
                     if seen := len(tested.splits["test"].keys() & trained.splits["train"].keys()):
                         corpus.notes.append(
-                            f"{job.name}: {seen:,} of the {len(tested.splits['test']):,} {tested.language} test "
-                            f"images were seen in training, with {trained.language} captions"
+                            f"{job.name}: {seen:,} of the {len(tested.splits['test']):,} {tested.language} "
+                            f"test images were seen in training, with {trained.language} captions"
                         )
         return corpus
 

@@ -1,0 +1,1 @@
+"""The benchmark's PyTorch peer, and the inputs that both sides get."""

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import save_file
+
+from repro.data.scenes import scenes_folder
+from repro.vision.weights import ARCHITECTURES, seeded_tensors
+from tests.support import TINY_TOKENS, load, run_cli, save, sets
+
+
+def caption(model, *arguments):
+    return run_cli("caption", model, *arguments, "--device", "cpu", "--json")
+
+
+@pytest.mark.parametrize(
+    ("run", "row", "language"), [("tokens_run", "en+jp", "jp"), ("cycle_run", "dual-attn+", "de")]
+)
+def test_a_model_alone_repeats_its_test_captions(run, row, language, request):
+    folder = request.getfixturevalue(run) / "rows" / row / "seed-0"
+    results = load(folder / f"test.{language}.json")
+    images = [scenes_folder(80) / f"scenes/{result['image_id']:04}.png" for result in results]
+    found = caption(folder / "model.npz", *images, "--lang", language.replace("jp", "ja")).json()
+    assert [entry["caption"] for entry in found] == [result["caption"] for result in results]
+    assert list(found[0]) == ["file", "language", "caption", "log_likelihood"]
+    caption(folder / "model.npz", images[0], "--lang", "fr").refuses("does not write fr")
+
+
+def test_a_photograph_is_turned_upright(tokens_run, tmp_path):
+    upright, exif = scenes_folder(80) / "scenes/0001.png", Image.Exif()
+    exif[0x0112] = 6
+    Image.open(upright).rotate(90).save(tmp_path / "turned.jpg", "PNG", exif=exif)
+    Image.open(upright).rotate(90).save(tmp_path / "sideways.png")
+    found = caption(
+        tokens_run / "rows/en/seed-0/model.npz", upright, tmp_path / "turned.jpg", tmp_path / "sideways.png"
+    ).json()
+    first, turned, sideways = (entry["log_likelihood"] for entry in found)
+    assert turned == pytest.approx(first, abs=1e-5) and sideways != pytest.approx(first, abs=1e-5)
+
+
+def test_a_model_refuses_weights_and_words_that_are_not_its_own(tmp_path):
+    tensors, image = seeded_tensors(ARCHITECTURES["resnet-small"]), scenes_folder(80) / "scenes/0001.png"
+    save_file(tensors, tmp_path / "own.safetensors")
+    run_cli(
+        "run",
+        *TINY_TOKENS,
+        *sets(f"vision.weights={tmp_path}/own.safetensors"),
+        "--rows",
+        "en",
+        "--out",
+        tmp_path,
+    )
+    model = tmp_path / "artificial-tokens-demo/rows/en/seed-0/model.npz"
+    expected = caption(model, image).json()
+    (tmp_path / "own.safetensors").rename(tmp_path / "moved.safetensors")
+    caption(model, image).refuses("--weights")
+    assert caption(model, image, "--weights", tmp_path / "moved.safetensors").json() == expected
+    save_file(tensors | {"bn1.bias": tensors["bn1.bias"] + 1}, tmp_path / "moved.safetensors")
+    caption(model, image).refuses("other weights")
+    caption(model, image, "--vocab", save(tmp_path / "words.json", {"a": 0})).refuses("not the vocabulary")
+
+
+def test_nothing_is_unpickled(tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    np.savez(tmp_path / "model.npz", about=np.array([Planted()], object))
+    caption(tmp_path / "model.npz", tmp_path / "model.npz").refuses("cannot read")
+    run_cli("run", *TINY_TOKENS, *sets(f"vision.weights={tmp_path}/model.npz"), "--out", tmp_path).refuses(
+        "cannot read"
+    )
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.oracle
+def test_the_authors_decoder_with_their_feature_files(oracle, tmp_path):
+    cases = [
+        c
+        for c in oracle.json("beam")["cases"]
+        if (c["start"], c["beam"], c["depth_limit"]) == ("<jp>", 5, 50)
+    ]
+    for case in cases:
+        np.savez(tmp_path / f"{case['feature']}.npz", oracle.npz("beam")["features"][case["feature"]])
+    model, words = oracle.folder / "decoder.model", ["--vocab", oracle.folder / "decoder_vocab.json"]
+    found = caption(
+        model, *(tmp_path / f"{case['feature']}.npz" for case in cases), *words, "--lang", "jp"
+    ).json()
+    assert cases and [entry["caption"] for entry in found] == [case["scored_text"] for case in cases]
+    caption(model, oracle.folder / "image_wide.png", *words).refuses("--weights")
+    caption(model, oracle.folder / "image_wide.png", *words, "--weights", "seeded").refuses("Caffe-style")
+    caption(model, tmp_path / "0.npz").refuses("--vocab")
+    fewer = save(tmp_path / "fewer.json", {"<sos>": 0, "<eos>": 1, "<ukn>": 2})
+    caption(model, tmp_path / "0.npz", "--vocab", fewer).refuses("its own vocabulary")

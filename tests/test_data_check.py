@@ -1,0 +1,107 @@
+"""The released code's splits, and the check against the authors' logs, on a corpus with known counts."""
+
+import pytest
+
+from repro.data.corpus import split_as_in_2017
+from repro.papers import PAPERS
+from tests.support import DEMO_VISION, load, run_cli, save, sets, write_coco_images
+
+NAMES = {id: f"COCO_train2014_{id:012}.jpg" for id in range(1, 15)}
+SHARED = list(range(1, 11))
+# Six training images: each has "a dog, a cat." once, and 犬がいます。 twice.
+LOGGED = {
+    "name": "COCO and YJ Captions 26k",
+    "images": 10,
+    "image_prefix": "COCO_train2014_",
+    "min_count": 7,
+    "en": {
+        "least_captions": 10,
+        "whole_images": 14,
+        "captions": 6,
+        "tokens": 6,
+        "vocabulary": 4,
+        "words": {"a": 12, ",": 6},
+    },
+    "jp": {
+        "least_captions": 20,
+        "whole_images": 10,
+        "captions": 12,
+        "tokens": 6,
+        "vocabulary": 7,
+        "words": {"ます": 12},
+    },
+}
+
+
+def coco(ids, captions):
+    notes = [{"image_id": id, "caption": text} for id in ids for text in captions]
+    return {"images": [{"id": id, "file_name": NAMES[id]} for id in ids], "annotations": notes}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setitem(PAPERS["artificial-tokens"].reported, "data", LOGGED)
+    save(tmp_path / "captions_train2014.json", coco(NAMES, ["A dog, a cat."]))
+    save(tmp_path / "yjcaptions26k_clean.json", coco(SHARED[::-1], ["犬がいます。"] * 2))
+    write_coco_images(tmp_path / "train2014", NAMES.values())
+
+    def start(name, *changes):
+        small = sets("split.validation=2", "split.test=2", "train.epochs=1", "model.units=4", *changes)
+        result = run_cli("run", name, *DEMO_VISION, *small, "--data", tmp_path, "--out", tmp_path / "out")
+        assert result.code == 0, result.err
+        return result, tmp_path / "out" / name
+
+    return start
+
+
+def causes(folder):
+    return {
+        check["cause"].partition(":")[0]
+        for check in load(folder / "table1.json")["data_checks"]
+        if check["cause"]
+    }
+
+
+def test_equal_counts_pass(run):
+    result, folder = run("artificial-tokens")
+    assert causes(folder) == set() and "warning" not in result.err
+    assert result.err.count("equal") == 10
+    assert not any("data is not" in reason for reason in load(folder / "table1.json")["reasons"])
+    splits = load(folder / "splits.json")
+    assert splits["en"] == splits["jp"] == split_as_in_2017(SHARED[::-1], 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [("text.tokenizer=whitespace", "the tokenizer differs"), ("split.test=3", "the split differs")],
+)
+def test_other_counts_warn_with_the_likely_cause(run, change, cause):
+    result, folder = run("artificial-tokens", change)
+    assert causes(folder) == {cause}
+    assert f"warning: the data's counts are not the authors'. Likely cause: {cause}" in result.err
+    assert cause in (folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"images": 11}, "it has 10 images"),
+        ({"image_prefix": "x"}, "not named x"),
+        ({"en": LOGGED["en"] | {"least_captions": 11}}, "only 10 en"),
+    ],
+)
+def test_data_that_is_not_all_of_the_papers(run, change, reason, monkeypatch):
+    monkeypatch.setitem(PAPERS["artificial-tokens"].reported, "data", LOGGED | change)
+    assert reason in load(run("artificial-tokens")[1] / "table1.json")["reasons"][0]
+
+
+def test_the_released_code_splits_each_file_alone_and_leaks_test_images(run):
+    result, folder = run("artificial-tokens-released-code")
+    splits = load(folder / "splits.json")
+    assert splits == {
+        key: split_as_in_2017(ids, 2, 2)
+        for key, ids in [("en", SHARED), ("jp", SHARED[::-1]), ("en:whole", list(NAMES))]
+    }
+    seen = len(set(splits["jp"]["test"]) & set(splits["en:whole"]["train"]))
+    assert f"en+jp: {seen} of the 2 jp test images were seen in training, with en captions" in result.out
+    assert [claim["paired"] for claim in load(folder / "table1.json")["claims"][:2]] == [False, True]

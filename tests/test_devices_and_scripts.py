@@ -1,0 +1,77 @@
+"""The choice of device and of CuPy, with a stand-in nvidia-smi, and the demo through its script."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from repro import framework
+from tests.support import TINY_TOKENS, load, run_cli
+
+SCRIPTS = Path(__file__).parents[1] / "scripts"
+
+
+def stand_in(folder, monkeypatch, script):
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+@pytest.fixture
+def no_cupy(monkeypatch):
+    monkeypatch.setattr(framework.cuda, "available", False)
+    monkeypatch.setattr(
+        framework.cuda, "_resolution_error", ImportError("No module named 'cupy'"), raising=False
+    )
+
+
+def test_a_gpu_that_is_not_there_is_an_error(tmp_path, monkeypatch, no_cupy):
+    stand_in(tmp_path, monkeypatch, "echo 'No devices were found'; exit 6")
+    assert framework.choose_device("auto") == framework.CPU
+    run_cli("run", *TINY_TOKENS, "--device", "gpu", "--out", tmp_path).refuses("finds no GPU", "--device cpu")
+
+
+def test_auto_never_falls_back_when_there_is_a_gpu(tmp_path, monkeypatch, no_cupy):
+    stand_in(tmp_path, monkeypatch, "echo 'GPU 0: NVIDIA H100 (UUID: GPU-0)'")
+    run_cli("run", *TINY_TOKENS, "--device", "auto", "--out", tmp_path).refuses(
+        "has a GPU", "No module named 'cupy'"
+    )
+    assert framework.choose_device("cpu") == framework.CPU
+
+
+@pytest.mark.parametrize(
+    ("version", "extra"), [("12.4", "cuda12"), ("13.0", "cuda13"), ("11.8", ""), (None, "")]
+)
+def test_the_script_picks_cupy_by_the_driver(version, extra, tmp_path, monkeypatch):
+    stand_in(
+        tmp_path,
+        monkeypatch,
+        f"echo '| Driver Version: 550.54   CUDA Version: {version} |'" if version else "exit 9",
+    )
+    script = f'set -euo pipefail; source "{SCRIPTS}/environment.sh"; cuda_extra'
+    assert subprocess.check_output(["bash", "-c", script], text=True).strip() == extra
+
+
+def test_the_demo_from_another_folder(tmp_path):
+    if not (Path(sys.prefix) / "repro-installed").exists():
+        pytest.skip("needs the environment that scripts/test.sh makes")
+    command = [SCRIPTS / "reproduce_table1.sh", "--device", "cpu"]
+    printed = subprocess.check_output(
+        command, cwd=tmp_path, env=os.environ | {"REPRO_VENV": sys.prefix}, text=True
+    )
+    assert (
+        printed.count("Table 1, on drawn scenes") == 2
+        and "reproduce_table1.sh all" in printed.splitlines()[-1]
+    )
+    for name, count in ("artificial-tokens-demo", 20), ("cycle-attn-demo", 18):
+        table = load(tmp_path / "runs" / name / "table1.json")
+        assert table["complete"] and len(table["cells"]) == count
+        cider = {(c["row"], c["language"]): c["ours"] for c in table["cells"] if c["metric"] == "cider"}
+        for entry in table["diagnostics"]:
+            assert entry["scores"]["wrong-images"]["cider"] < cider[entry["row"], entry["language"]] / 2
+    for language in "en", "jp":
+        results = load(tmp_path / f"runs/artificial-tokens-demo/rows/en+jp/seed-0/test.{language}.json")
+        assert all(result["caption"].isascii() == (language == "en") for result in results)

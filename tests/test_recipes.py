@@ -1,0 +1,179 @@
+import ast
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
+
+from repro.errors import InputError
+from repro.files import configs_folder
+from repro.papers import PAPERS, load_recipe
+from repro.papers.base import Corpus
+from repro.pipeline.honesty import footnotes, why_not_comparable
+from repro.recipe.loading import flatten, read_toml, shipped_recipes
+from tests.test_readers import FORMS
+
+ROOT = Path(__file__).parents[1]
+SOURCE = [
+    path
+    for path in (ROOT / "repro").rglob("*.*")
+    if path.suffix in (".py", ".jinja") and "_vendor" not in path.parts
+]
+
+
+def unsourced(text):
+    assignments = (line for line in text.splitlines() if re.match(r"[\w.]+ *=", line))
+    return [line for line in assignments if not re.search(r"# (paper|released code|our choice)", line)]
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_every_value_says_where_it_comes_from(name):
+    assert unsourced(shipped_recipes()[name].read_text(encoding="utf-8")) == []
+    assert unsourced("beam = 5 # seemed good") != []
+
+
+def names_read_by_the_code():
+    """Attributes and literal subscripts that the source loads. Declaring a field does not count."""
+    nodes = [
+        node for path in SOURCE if path.suffix == ".py" for node in ast.walk(ast.parse(path.read_bytes()))
+    ]
+    loads = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)]
+    attributes = {node.attr for node in loads if isinstance(node, ast.Attribute)}
+    return attributes, {node.value for node in nodes if isinstance(node, ast.Constant)}
+
+
+def test_every_key_is_read_by_something():
+    attributes, strings = names_read_by_the_code()
+    for name in shipped_recipes():
+        for key in flatten(load_recipe(name).settings()):
+            assert set(key.split(".")[:2]) <= attributes, f"nothing reads {key}"
+    for paper in PAPERS.values():
+        keys = [
+            *paper.reported,
+            *paper.reported["data"],
+            *(key for claim in paper.reported["claims"] for key in claim),
+        ]
+        assert set(keys) - {"en", "jp"} <= strings
+    with pytest.raises(InputError, match=r"train\.momentum is not a setting"):
+        load_recipe("cycle-attn", ["train.momentum=1"])
+
+
+@pytest.mark.parametrize("name", PAPERS)
+def test_the_docs_have_every_departure_and_setting(name):
+    departures = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
+    settings = flatten(load_recipe(name).settings())
+    for number, topic, key in PAPERS[name].reported["departures"]:
+        assert f"| {number} | {topic} |" in departures
+        assert not key or key in settings
+    manual = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
+    assert [key for key in settings if f"`{'.'.join(key.split('.')[:2])}" not in manual] == []
+
+
+def reasons(name, *changes, data=()):
+    return why_not_comparable(load_recipe(name, changes), Corpus(not_the_papers=list(data)))
+
+
+@pytest.mark.parametrize("name", ["artificial-tokens", "artificial-tokens-released-code", "cycle-attn"])
+def test_what_may_differ_in_a_comparable_run(name):
+    free = [
+        "name=mine",
+        'rows=["en"]',
+        'score.metrics=["cider"]',
+        "data.image_folder=/x",
+        "vision.weights=/w.npz",
+    ]
+    assert reasons(name) == reasons(name, *free) == []
+    assert "timm/other" in footnotes(load_recipe(name, ["vision.weights=timm/other"]))[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("train.epochs=3", "train.epochs is 3, and 40 in artificial-tokens"),
+        ("decode.beam=1", "decode.beam is 1, and 5 in artificial-tokens"),  # half of each recipe is neither
+        (
+            "vision.architecture=resnet152",
+            'vision.architecture is "resnet152", and "resnet50" in artificial-tokens',
+        ),
+        ("vision.weights=seeded", "The ResNet's weights are random, not trained on ImageNet"),
+    ],
+)
+def test_each_other_change_is_a_reason(change, reason):
+    assert reasons("artificial-tokens", change) == [reason]
+
+
+def test_other_data_is_a_reason():
+    assert reasons("cycle-attn", data=["it has 7 images"]) == [
+        "The data is not all of the paper's: it has 7 images"
+    ]
+
+
+@pytest.mark.parametrize("form", sorted(FORMS.keys() - {"gzip"}))
+def test_forms_of_a_recipe(form, tmp_path):
+    (tmp_path / "r.toml").write_bytes(
+        FORMS[form]('name = "x"\nextends = "cycle-attn"\n[train]\nepochs = 3\n')
+    )
+    assert load_recipe(str(tmp_path / "r.toml")) == load_recipe("cycle-attn", ["name=x", "train.epochs=3"])
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ('name = "x"\nextends = "r.toml"', "circle"),
+        ('name = "x"\nextends = "nowhere.toml"', "there is no recipe"),
+        ('name = "x"', "no known paper"),
+        ('extends = "cycle-attn"', "has no name"),
+        ('name = "../x"\nextends = "cycle-attn"', "name = '../x'"),
+        ('name = "x"\nextends = "cycle-attn"\ntrain.epoch = 1', "did you mean train.epochs"),
+        ('name = "x"\nextends = "cycle-attn"\ntrain.epochs = "3"', "valid integer"),
+        ("name = ", "not valid TOML"),
+        ("a = " + "[" * 5000, "limit of 16"),
+        ("a" + ".a" * 100_000 + " = 1", "limit of 16"),
+        ("#" * (2 << 20), "limit of 1 MB"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_bad_recipes(text, phrase, tmp_path):
+    (tmp_path / "r.toml").write_text(text)
+    with pytest.raises(InputError, match=re.escape(phrase)):
+        load_recipe(str(tmp_path / "r.toml"))
+
+
+KEYS = sorted(flatten(load_recipe("artificial-tokens").settings()))
+VALUES = st.text(max_size=8) | st.sampled_from(
+    ["0", "7", "-1", "0.5", "nan", "true", "[]", '["ja"]', "{}", "{a=1}"]
+)
+
+
+@given(st.sampled_from(KEYS) | st.text(max_size=6), VALUES)
+def test_any_override_is_refused_or_survives_the_run_folder(tmp_path_factory, key, value):
+    try:
+        recipe = load_recipe("artificial-tokens", [f"{key}={value}"])
+    except InputError:
+        return
+    path = tmp_path_factory.getbasetemp() / "resolved.toml"
+    path.write_text(tomli_w.dumps(recipe.settings()), encoding="utf-8")
+    assert load_recipe(str(path)) == recipe
+
+
+def test_ja_is_jp():
+    assert load_recipe("artificial-tokens", ['rows=["en+ja"]', 'data.languages=["en", "ja"]']).rows == [
+        "en+jp"
+    ]
+
+
+def test_the_listed_multi30k_files_are_the_publishers(real_data):
+    from repro.files import file_digest
+
+    files = tomllib.loads((configs_folder() / "sources/downloads.toml").read_text())["multi30k"]["files"]
+    assert {name: file_digest(real_data / "multi30k" / name) for name in files} == {
+        n: f[1] for n, f in files.items()
+    }
+
+
+def test_the_tables_have_20_and_18_values():
+    tables = (read_toml(configs_folder() / "reported" / f"{name}.toml")["table"] for name in PAPERS)
+    assert [sum(len(line["values"]) for line in table) for table in tables] == [20, 18]

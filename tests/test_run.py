@@ -1,0 +1,288 @@
+"""`repro run` from end to end, on a few drawn scenes."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from filelock import FileLock
+
+from repro.data.scenes import scenes_folder
+from repro.framework import CPU
+from repro.papers import load_recipe
+from repro.papers.artificial_tokens.task import TokensTask
+from repro.papers.cycle_attn.task import ImageTask
+from repro.papers.model_file import load_model
+from repro.pipeline import doctor
+from repro.runs import provenance
+from repro.runs.folder import JobFolder
+from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
+
+
+def history(run, row, kind="rows"):
+    return JobFolder(run / kind / row / "seed-0").history()
+
+
+def test_the_run_folder(tokens_run, cycle_run):
+    for run, cells in (tokens_run, 20), (cycle_run, 18):
+        table = load(run / "table1.json")
+        assert (table["format"], table["comparable"], len(table["cells"])) == (1, False, cells)
+        assert table == run_cli("compare", run, "--format", "json").json()
+        assert load(run / "run.json")["status"] == "finished"
+        assert load_recipe(str(run / "recipe.toml")).name == run.name
+    assert {cell["metric"] for cell in table["cells"] if cell["verdict"] == "missing"} == {"meteor"}
+    assert table["cells"][0]["reported"] == 0.3782
+    assert sorted(path.name for path in (cycle_run / "models").iterdir()) == ["english", "english+"]
+    assert load(tokens_run / "rows/en+jp/seed-1/test.jp.json")[0].keys() == {"image_id", "caption"}
+
+
+def test_rows_carry_their_english_model_unchanged(cycle_run):
+    def network(folder):
+        return load_model(cycle_run / folder / "seed-0/model.npz", CPU).captioner.network
+
+    for row, english in ("trans", "english"), ("cycle-attn", "english"), ("cycle-attn+", "english+"):
+        assert np.array_equal(
+            network(f"rows/{row}").english.W_state.array, network(f"models/{english}").decoder.W_state.array
+        )
+    last = history(cycle_run, "cycle-attn")[-1]
+    assert last["losses"].keys() == {"words", "cycle"}
+    assert last["validation"]["english_cider"] == max(
+        e["validation"]["cider"] for e in history(cycle_run, "english", "models")
+    )
+
+
+def test_more_epochs_rows_and_seeds_equal_one_longer_run(tokens_run, tmp_path):
+    assert run_cli("run", *TINY_TOKENS, "--rows", "en", *sets("train.epochs=1"), "--out", tmp_path).code == 0
+    assert not load(tmp_path / tokens_run.name / "table1.json")["complete"]
+    result = run_cli("run", *TINY_TOKENS, "--rows", "ja,en+ja", "--seeds", "2", "--out", tmp_path)
+    assert "en, seed 0: resuming after epoch 1" in result.err
+    assert outcome(tmp_path / tokens_run.name) == outcome(tokens_run)
+    again = run_cli("run", *TINY_TOKENS, "--out", tmp_path)
+    assert again.out == result.out and "epoch 1" not in again.err
+
+
+def test_a_row_starts_anew_when_its_english_model_changes(cycle_run, tmp_path, monkeypatch):
+    scores = iter(range(100))
+    monkeypatch.setattr(
+        ImageTask, "validate", lambda self: {"cider": next(scores)}
+    )  # the last epoch is the best
+    arguments = "run", *TINY_CYCLE, "--rows", "dual-attn", "--out"
+    run_cli(*arguments, tmp_path / "a", *sets("train.epochs=1"))
+    assert "english has changed" in run_cli(*arguments, tmp_path / "a").err
+    run_cli(*arguments, tmp_path / "b")
+    assert outcome(tmp_path / "a" / cycle_run.name) == outcome(tmp_path / "b" / cycle_run.name)
+    assert len(list((tmp_path / "a").rglob("replaced-*/model.npz"))) == 1
+
+
+def test_side_by_side_equals_in_turn(cycle_run, tmp_path):
+    assert run_cli("run", *TINY_CYCLE, "--jobs", "2", "--out", tmp_path).code == 0
+    assert outcome(tmp_path / cycle_run.name) == outcome(cycle_run)
+
+
+def test_a_failed_worker_names_its_log_and_the_others_go_on(tmp_path):
+    damaged = tmp_path / "cycle-attn-demo/models/english/seed-0/checkpoint.npz"
+    arguments = "run", *TINY_CYCLE, "--out", tmp_path, "--rows"
+    run_cli(*arguments, "trans", *sets("train.epochs=1"))
+    damaged.write_bytes(b"junk")
+    result = run_cli(*arguments, "soft-attn", "--jobs", "2")
+    assert result.code == 1 and "workers/english.0.txt" in result.err and "it needs english" in result.err
+    assert "checkpoint.npz" in (tmp_path / "cycle-attn-demo/workers/english.0.txt").read_text()
+    assert len(history(tmp_path / "cycle-attn-demo", "soft-attn")) == 2
+
+
+def test_other_settings_and_inputs_are_refused_by_name(tmp_path):
+    data = shutil.copytree(scenes_folder(80), tmp_path / "data")
+    arguments = "run", *TINY_TOKENS, *sets("data.scenes=0"), "--rows", "en", "--out", tmp_path, "--data"
+    assert run_cli(*arguments, data).code == 0
+    before = (tmp_path / "artificial-tokens-demo/run.json").read_bytes()
+    run_cli(*arguments, data, *sets("decode.beam=2", "train.epochs=1")).refuses(
+        "decode.beam was 5, and is now 2", "train.epochs was 2"
+    )
+    data = data.rename(tmp_path / "moved")
+    original = (data / "scenes_en.json").read_text()
+    (data / "scenes_en.json").write_text(original.replace("small", "tiny", 1))
+    shutil.copy(data / "scenes/0002.png", data / "scenes/0001.png")
+    run_cli(*arguments, data).refuses("captions en:", "0001.png:")
+    assert (tmp_path / "artificial-tokens-demo/run.json").read_bytes() == before
+
+
+def test_another_version_warns_and_is_recorded(tokens_run, tmp_path, monkeypatch):
+    run = shutil.copytree(tokens_run, tmp_path / tokens_run.name)  # which also shows that a run can move
+    monkeypatch.setattr(provenance, "code_digest", lambda: "newer")
+    assert "another version of the code" in run_cli("run", *TINY_TOKENS, "--out", tmp_path).err
+    assert [attempt["code"] == "newer" for attempt in load(run / "run.json")["attempts"]] == [False, True]
+
+
+def test_two_runs_cannot_share_a_folder_and_other_folders_are_left_alone(tmp_path):
+    folder = tmp_path / "artificial-tokens-demo"
+    folder.mkdir()
+    with FileLock(folder / ".lock"):
+        run_cli("run", *TINY_TOKENS, "--out", tmp_path).refuses("another process")
+    (folder / "recipe.toml").write_text("mine")
+    run_cli("run", *TINY_TOKENS, "--out", tmp_path).refuses("is not a run")
+    assert (folder / "recipe.toml").read_text() == "mine"
+
+
+def test_a_loss_that_is_not_finite_stops_only_its_row(tmp_path, monkeypatch):
+    batches = TokensTask.batches
+
+    def poisoned(self, epoch, random):
+        if list(self.datasets) == ["en"] and history(tmp_path / "artificial-tokens-demo", "en"):
+            self.network.W_state.array[0] = np.nan
+        return batches(self, epoch, random)
+
+    monkeypatch.setattr(TokensTask, "batches", poisoned)
+    result = run_cli("run", *TINY_TOKENS, "--out", tmp_path)
+    assert result.code == 1 and "en, seed 0 failed: the loss is not finite" in result.out
+    cells = load(tmp_path / "artificial-tokens-demo/table1.json")["cells"]
+    assert {cell["row"] for cell in cells if cell["verdict"] == "missing"} == {"en"}
+    assert np.isfinite(
+        np.load(tmp_path / "artificial-tokens-demo/rows/en/seed-0/checkpoint.npz")["values"]
+    ).all()
+
+
+def test_early_stopping_keeps_the_earliest_best_epoch(tmp_path, monkeypatch):
+    scores = iter([1, 3, 3, 2, 9])
+    monkeypatch.setattr(TokensTask, "validate", lambda self: {"cider": next(scores)})
+    run_cli(
+        "run",
+        *TINY_TOKENS,
+        "--rows",
+        "en",
+        *sets("train.epochs=9", "train.patience=2"),
+        "--out",
+        tmp_path / "a",
+    )
+    scores = iter([1, 3])
+    run_cli("run", *TINY_TOKENS, "--rows", "en", "--out", tmp_path / "b")
+    stopped, short = (
+        load(tmp_path / out / "artificial-tokens-demo/rows/en/seed-0/summary.json") for out in "ab"
+    )
+    assert (stopped["epochs_run"], stopped["selected_epoch"]) == (4, 2)
+    assert stopped["parameters_digest"] == short["parameters_digest"]
+
+
+def test_the_released_codes_schedule_beside_the_papers(tmp_path):
+    def updates(schedule):
+        changes = sets(f"multilingual.epochs={schedule}", "train.epochs=3")
+        run_cli("run", *TINY_TOKENS, *changes, "--rows", "en,en+jp", "--out", tmp_path / schedule)
+        return [
+            [e["updates"] for e in history(tmp_path / schedule / "artificial-tokens-demo", row)]
+            for row in ("en", "en+jp")
+        ]
+
+    # 60 images have 300 English captions: 10 batches of 32, or 19 half batches.
+    assert updates("whole") == [[10, 10, 10], [19, 19, 19]]
+    assert updates("single-update") == [[10, 10, 10], [19, 1, 1]]
+    runs = [tmp_path / schedule / "artificial-tokens-demo" for schedule in ("whole", "single-update")]
+    found = run_cli("compare", *runs, "--format", "json").json()
+    assert found["settings_that_differ"] == [
+        {"key": "multilingual.epochs", "ours": "whole", "other": "single-update"}
+    ]
+    assert {cell["difference"] for cell in found["cells"] if cell["row"] == "en"} == {0}
+
+
+@pytest.mark.parametrize("mode", ["joint", "literal"])
+def test_the_english_decoder_can_learn_on(mode, tmp_path):
+    changes = sets(f"cycle.english={mode}", "train.learning_rate=0.03", "train.epochs=4", "cycle.weight=10")
+    result = run_cli("run", *TINY_CYCLE, *changes, "--rows", "cycle-attn", "--out", tmp_path)
+    assert ("english" in history(tmp_path / "cycle-attn-demo", "cycle-attn")[0]["losses"]) == (
+        mode == "joint"
+    )
+    assert ("has collapsed" in result.err) == (mode == "literal")
+
+
+@pytest.mark.parametrize(
+    ("row", "change"),
+    [
+        ("trans", "trans.trained_on=generated-english"),
+        ("soft-attn", "model.start_values=chainer"),
+        ("cycle-attn", "cycle.squared=true"),
+        ("cycle-attn", "cycle.weight=0.5"),
+    ],
+)
+def test_each_open_choice_changes_the_training(cycle_run, row, change, tmp_path):
+    assert run_cli("run", *TINY_CYCLE, *sets(change), "--rows", row, "--out", tmp_path).code == 0
+    assert history(tmp_path / cycle_run.name, row)[0]["losses"] != history(cycle_run, row)[0]["losses"]
+
+
+def test_three_languages(tmp_path):
+    changes = sets('data.languages=["en", "jp", "de"]', "data.captions.de=scenes_de.json", "train.epochs=1")
+    assert run_cli("run", *TINY_TOKENS, *changes, "--rows", "en+jp+de,en+de", "--out", tmp_path).code == 0
+    cells = load(tmp_path / "artificial-tokens-demo/table1.json")["cells"]
+    assert len([cell for cell in cells if cell["ours"] is not None and cell["reported"] is None]) == 25
+
+
+def test_stored_features_in_place_of_images(tmp_path):
+    data = shutil.copytree(scenes_folder(80), tmp_path / "data")
+    (data / "stored").mkdir()
+    for number, image in enumerate(sorted((data / "scenes").iterdir())):
+        np.savez(data / "stored" / image.stem, np.random.default_rng(number).random(256))
+    shutil.rmtree(data / "scenes")
+    changes = sets("data.scenes=0", "vision.features=stored")
+    assert run_cli("run", *TINY_TOKENS, *changes, "--rows", "en", "--data", data, "--out", tmp_path).code == 0
+    row = tmp_path / "artificial-tokens-demo/rows/en/seed-0"
+    first = load(row / "test.en.json")[0]
+    (found,) = run_cli(
+        "caption", row / "model.npz", data / f"stored/{first['image_id']:04}.npz", "--json"
+    ).json()
+    assert found["caption"] == first["caption"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        (sets("train.epoch=3"), "did you mean train.epochs"),
+        (sets("vision.weights=nobody/nothing"), "not available from Hugging Face"),
+        (sets("vision.weights=lost.safetensors"), "there is no file lost.safetensors"),
+        (sets("data.captions.jp=lost.json"), "lost.json"),
+        (sets("data.captions.jp=scenes/0001.png"), "0001.png, line 1: undecodable"),
+        (sets("data.image_folder=lost"), "lacks 80 of 80 images"),
+        (sets("split.test=100"), "none to train on"),
+        (["--rows", "fr"], "Its rows are en, jp, en+jp"),
+        (["--device", "tpu"], "unknown device"),
+        (["--slurm", "time=soon"], "give minutes"),
+        (["--seeds", "0"], "whole number"),
+    ],
+)
+def test_bad_input_is_named_before_any_training(arguments, phrase, tmp_path):
+    run_cli("run", *TINY_TOKENS, *arguments, "--out", tmp_path).refuses(phrase)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_second_recipes_problems_come_before_the_firsts_training(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPRO_JAVA", "/no/java")
+    run_cli("run", "demo", "--device", "cpu", *sets("data.scenes=130"), "--out", tmp_path).refuses("/no/java")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_every_damaged_image_is_named(tmp_path):
+    data = shutil.copytree(scenes_folder(80), tmp_path / "data")
+    for name in "0003.png", "0070.png":
+        (data / "scenes" / name).write_bytes((data / "scenes" / name).read_bytes()[:100])
+    result = run_cli("run", *TINY_TOKENS, *sets("data.scenes=0"), "--data", data, "--out", tmp_path)
+    result.refuses("0003.png", "0070.png")
+
+
+def test_doctor(tmp_path, monkeypatch):
+    healthy = run_cli("doctor", *TINY_TOKENS, "--out", tmp_path)
+    assert healthy.code == 0 and all(
+        f"{topic}:" in healthy.out for topic in ("device", "data", "disk", "memory", "time")
+    )
+    monkeypatch.setattr(doctor, "free_disk", lambda path: 1000)
+    assert run_cli("doctor", *TINY_TOKENS, "--out", tmp_path).code == 1
+    run_cli("run", *TINY_TOKENS, "--out", tmp_path).refuses("of 1.0 kB free")
+    ailing = run_cli("doctor", "cycle-attn", "--data", tmp_path, "--device", "cpu")
+    assert ailing.code == 1 and "train.en" in ailing.out and "weights timm/resnet152.tv_in1k" in ailing.out
+
+
+def test_a_newer_format_is_refused(tokens_run, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / tokens_run.name)
+    save(run / "run.json", json.loads((run / "run.json").read_text()) | {"format": 99})
+    for command in (
+        ["compare", run],
+        ["verify", run],
+        ["archive", run, "-o", tmp_path / "a.zip"],
+        ["run", *TINY_TOKENS, "--out", tmp_path],
+    ):
+        run_cli(*command).refuses("format 99", "Upgrade")
