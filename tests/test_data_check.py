@@ -65,7 +65,7 @@ def causes(folder):
 def test_equal_counts_pass(run):
     result, folder = run("artificial-tokens")
     assert causes(folder) == set() and "warning" not in result.err
-    assert result.err.count("equal") == 10
+    assert result.err.count("equal\n") == 10
     assert not any("data is not" in reason for reason in load(folder / "table1.json")["reasons"])
     splits = load(folder / "splits.json")
     assert splits["en"] == splits["jp"] == split_as_in_2017(SHARED[::-1], 2, 2)

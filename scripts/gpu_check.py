@@ -1,0 +1,79 @@
+"""The steps of gpu_check.sh. Each has its own time limit, and the JSON is written again after each."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from repro.files import write_json
+from repro.framework import chainer, choose_device
+from repro.runs.provenance import provenance
+
+WITHOUT_JAVA = ["--set", "score.protocol=plain", "--set", 'score.metrics=["cider", "bleu4"]']
+PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+
+
+def steps(device: str, scratch: str) -> dict[str, tuple[int, list[str]]]:
+    """Each one's seconds and arguments. The seconds add up to under 9 minutes."""
+    rehearsal = device == "cpu"  # which proves the bundle, so the heavy steps shrink
+    demo = ["-m", "repro", "run", "demo", "--device", device, "--out", scratch, "--set", "train.epochs=3"]
+    return {
+        "numpy_against_cupy": (100, [*PYTEST, "tests/test_gpu.py", "tests/test_fused_ops.py"]),
+        "oracle": (60, [*PYTEST, "-m", "oracle", *map(str, sorted(Path("tests").glob("test_oracle_*.py")))]),
+        "demo": (80, [*demo, *WITHOUT_JAVA]),
+        "benchmark": (
+            110,
+            ["scripts/benchmark.py", "--json", "--device", device, *["token_train"] * rehearsal],
+        ),
+        "projection": (
+            160,
+            [
+                "scripts/full_size.py",
+                "project",
+                "--device",
+                device,
+                "--share",
+                "0.0005" if rehearsal else "0.1",
+            ],
+        ),
+    }
+
+
+def run_step(arguments: list[str], limit: int) -> dict[str, Any]:
+    began = time.monotonic()
+    try:
+        done = subprocess.run(
+            [sys.executable, *arguments], capture_output=True, text=True, timeout=limit, check=False
+        )
+    except subprocess.TimeoutExpired as late:
+        return {
+            "ok": False,
+            "seconds": limit,
+            "output": "out of time\n" + (late.stderr or b"").decode()[-3000:],
+        }
+    result: dict[str, Any] = {"ok": done.returncode == 0, "seconds": round(time.monotonic() - began, 1)}
+    if not result["ok"]:
+        return result | {"output": (done.stdout + done.stderr)[-6000:]}
+    if done.stdout.startswith("{"):
+        return result | {"result": json.loads(done.stdout)}
+    return result | ({"output": done.stdout.splitlines()[-1]} if "pytest" in arguments else {})
+
+
+def main(target: str, device: str) -> int:
+    report = provenance(["scripts/gpu_check.sh"], chainer.__version__, choose_device(device).gpu_name())
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(REPRO_TEST_DEVICE=device, REPRO_CACHE=f"{scratch}/cache", HF_HUB_OFFLINE="1")
+        report |= {"device": device, "steps": {}}
+        for name, (limit, arguments) in steps(device, scratch).items():
+            report["steps"][name] = result = run_step(arguments, limit)
+            write_json(Path(target), report)
+            print(f"{name}: {'ok' if result['ok'] else 'FAILED'} ({result['seconds']} s)", flush=True)
+    return int(not all(result["ok"] for result in report["steps"].values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
