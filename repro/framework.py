@@ -19,6 +19,7 @@ from repro.errors import InputError
 def _import_chainer() -> Any:
     sys.path.insert(0, str(Path(__file__).with_name("_vendor")))
     os.environ.setdefault("CHAINER_CUDNN", "0")  # CuPy 14 has no cuDNN
+    os.environ.setdefault("CHAINER_TYPE_CHECK", "0")  # it costs more Python time than a small kernel takes
     warnings.filterwarnings("ignore", r"\s*nccl library could not be loaded")
     # The real check needs numpy.distutils and pkg_resources, and only ever warns.
     check: Any = types.ModuleType("chainer._environment_check")

@@ -62,9 +62,7 @@ def main(weights: str, *images: str) -> int:
         pixels = np.stack([extractor.decode(Path(image).read_bytes(), image) for image in images])
         theirs = torch_features(load_weights(vision.architecture, path).tensors, pixels, vision.grid)
         error = np.abs(extractor.resnet.extract(normalise(pixels, caffe=False), vision.grid) - theirs).max()
-        print(
-            f"{vision.architecture} {theirs.shape}: largest value {theirs.max():.1f}, largest difference {error:.1e}"
-        )
+        print(f"{vision.architecture}: largest value {theirs.max():.1f}, largest difference {error:.1e}")
         worst = max(worst, error)
     return int(not worst <= TOLERANCE)
 

@@ -11,7 +11,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 if [ "${1:-}" = --bundle ]; then
-    prepare
+    prepare test
     "$python" "$root/scripts/gpu_bundle.py" "$bundle" "${2:-3.12}"
     exit
 fi

@@ -8,11 +8,13 @@ from numpy.testing import assert_allclose
 
 from repro.decoding.beam import beam_search
 from repro.framework import CPU, chainer
+from repro.models.attentive_decoder import Memory
 from repro.models.cycle_captioner import CycleCaptioner, Objective, Sizes
 from repro.models.parameters import parameter_arrays
 from repro.models.token_captioner import TokenCaptioner
 from repro.ops.adam import ClippedAdam
 from repro.vision import table
+from repro.vision.extraction import IMAGES_PER_BATCH
 from repro.vision.resnet import ResNet
 from repro.vision.weights import load_weights
 from tests.support import DEVICE, TINY_CYCLE, TINY_TOKENS, load, run_cli, sets
@@ -118,19 +120,35 @@ if simulated := sys.modules.get("tests.simulated_gpu.device"):
         action()
         return len(simulated.launched) + len(simulated.products), len(simulated.copies_to_host)
 
-    @pytest.mark.parametrize(("name", "fixed", "for_each_word"), [("tokens", 0, 5), ("cycle", 0, 0)])
+    @pytest.mark.parametrize(("name", "fixed", "for_each_word"), [("tokens", 58, 5), ("cycle", 180, 46)])
     def test_launches_and_copies_of_an_update(name, fixed, for_each_word):
         (short, copies), (long, _) = (count(Family(name, DEVICE, longest).step) for longest in (5, 15))
-        print(name, short, long, copies)
-        from collections import Counter
-
-        print(Counter(simulated.launched).most_common(30), len(simulated.products))
-        assert copies == 0
-        assert (long - short) / 10 <= for_each_word
-        assert short - 6 * (long - short) / 10 <= fixed
+        each = (long - short) / 10
+        print("COUNTS", name, each, short - 6 * each)
+        assert copies == 0 and each <= for_each_word and short - 6 * each <= fixed
 
     def test_a_beam_step_copies_to_the_host_once():
         launches, copies = count(Family("tokens", DEVICE).search)
-        print(launches, copies)
-        assert copies <= 6
-        assert launches <= 0
+        print("COUNTS", launches, copies)
+        assert copies <= 6 and launches <= 60  # six steps
+
+    def test_paper_2_at_full_size_takes_under_8_gb(monkeypatch):
+        """CuPy's pool keeps every block, so its size is the peak. No kernel runs."""
+        monkeypatch.setattr(simulated, "dry", True)
+        pool, random, xp = DEVICE.xp.get_default_memory_pool(), np.random.default_rng(0), DEVICE.xp
+        resnet = DEVICE.place(ResNet(load_weights("resnet152", None)))
+        resnet(xp.empty((IMAGES_PER_BATCH, 450, 450, 3), np.float32), 14)
+        peaks = [pool.total_bytes()]
+        del resnet
+        pool.free_all_blocks()
+        network = DEVICE.place(CycleCaptioner(Sizes(2048, 512, 512, 512, 3540, 7474, 3264), random))
+        adam, captions = ClippedAdam(list(network.params()), 1, 1), list(random.integers(3000, size=(32, 40)))
+        grid, aim = xp.empty((32, 196, 2048), np.float32), Objective(0.5, True, english="joint")
+        adam.update(sum(network(grid, captions, captions, captions, aim, random).values()))
+        with chainer.no_backprop_mode():
+            stepper = network.english.stepper([Memory.whole(xp.empty((255, 196, 2048), np.float32))])
+            stepper.keep(np.arange(254), np.zeros((254, 3), int))
+        peaks.append(pool.total_bytes())
+        print("COUNTS", peaks)
+        pool.free_all_blocks()
+        assert 1e8 < min(peaks) <= max(peaks) < 4e9  # resident features may take the other half

@@ -100,7 +100,7 @@ def test_other_settings_and_inputs_are_refused_by_name(tmp_path):
     )
     data = data.rename(tmp_path / "moved")
     original = (data / "scenes_en.json").read_text()
-    (data / "scenes_en.json").write_text(original.replace("small", "tiny", 1))
+    (data / "scenes_en.json").write_text(original.replace("lies", "rests", 1))
     shutil.copy(data / "scenes/0002.png", data / "scenes/0001.png")
     run_cli(*arguments, data).refuses("captions en:", "0001.png:")
     assert (tmp_path / "artificial-tokens-demo/run.json").read_bytes() == before

@@ -21,7 +21,7 @@ VISION = load_recipe("cycle-attn-demo").vision
 
 @pytest.mark.parametrize("name", ["resnet50", "resnet152"])
 def test_resnets_equal_pytorch(name):
-    """scripts/check_resnet.py wrote the fixture. 70 pixels give 3 x 3, so the 2 x 2 grid's windows overlap."""
+    """scripts/check_resnet.py wrote the fixture. The map is 3 x 3, so the grid's windows overlap."""
     pixels = np.random.RandomState(0).randint(256, size=(1, 70, 70, 3)).astype(np.uint8)
     ours = ResNet(load_weights(name, None)).extract(normalise(pixels, caffe=False), 2)
     with np.load(Path(__file__).with_name("fixtures") / "resnet.npz") as fixture:

@@ -1,4 +1,4 @@
-"""The demo's data: two drawn shapes for each image, described in English, Japanese and German.
+"""The demo's data: a drawn shape on a plain ground, described in English, Japanese and German.
 
 The files have the layouts of COCO and of Multi30K, so that the demo goes through the real readers.
 """
@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw
 from repro.data.multi30k import file_names
 from repro.files import cache_folder, write_json, write_text
 
-SIDE = 64
+SIDE, RADIUS = 64, 20
 COLOURS = {  # the fill, then Japanese and the stem of the German adjective
     "red": ("#e02020", "赤い", "rot"),
     "green": ("#20b030", "緑の", "grün"),
@@ -36,53 +36,49 @@ GROUNDS = {
 }
 TEMPLATES = {  # the n-th English and German ones translate each other
     "en": [
-        "A {big} and a small {small} on {ground}.",
-        "A large {big} next to a {small} on {ground}.",
-        "A {big} lies on {ground} with a small {small}.",
-        "A {big} and a {small}.",
-        "On {ground}, a {big} and a small {small}.",
+        "A {thing} on {ground}.",
+        "A {thing} lies on {ground}.",
+        "There is a {thing} on {ground}.",
+        "On {ground}, a {thing}.",
+        "A {thing} is lying on {ground}.",
     ],
     "de": [
-        "Ein {big} und ein kleiner {small} auf {ground}.",
-        "Ein großer {big} und daneben ein {small} auf {ground}.",
-        "Ein {big} liegt auf {ground}, dazu ein kleiner {small}.",
-        "Ein {big} und ein {small}.",
-        "Auf {ground} ein {big} und ein kleiner {small}.",
+        "Ein {thing} auf {ground}.",
+        "Ein {thing} liegt auf {ground}.",
+        "Da ist ein {thing} auf {ground}.",
+        "Auf {ground} ein {thing}.",
+        "Ein {thing} ruht auf {ground}.",
     ],
     "jp": [
-        "{ground}の上に{big}と{small}があります。",
-        "{ground}の上に、大きな{big}と{small}があります。",
-        "{big}と{small}が{ground}の上にあります。",
+        "{ground}の上に{thing}があります。",
+        "{ground}の上に、{thing}があります。",
+        "{thing}が{ground}の上にあります。",
     ],
 }
 
 
 class Scene(NamedTuple):
-    big: tuple[str, str]  # colour and shape
-    small: tuple[str, str]
+    colour: str
+    shape: str
     ground: str
 
     def captions(self, language: str) -> list[str]:
-        def phrase(colour: str, shape: str) -> str:
-            (_, japanese, german), nouns = COLOURS[colour], SHAPES[shape]
-            return {"en": f"{colour} {shape}", "jp": japanese + nouns[0], "de": f"{german}er {nouns[1]}"}[
-                language
-            ]
-
-        ground = {"en": self.ground, "jp": GROUNDS[self.ground][1], "de": GROUNDS[self.ground][2]}[language]
-        parts = {"big": phrase(*self.big), "small": phrase(*self.small), "ground": ground}
-        return [template.format(**parts) for template in TEMPLATES[language]]
+        colour, shape, ground = COLOURS[self.colour], SHAPES[self.shape], GROUNDS[self.ground]
+        thing, place = {
+            "en": (f"{self.colour} {self.shape}", self.ground),
+            "jp": (colour[1] + shape[0], ground[1]),
+            "de": (f"{colour[2]}er {shape[1]}", ground[2]),
+        }[language]
+        return [template.format(thing=thing, ground=place) for template in TEMPLATES[language]]
 
     def png(self, chance: random.Random) -> bytes:
-        image = Image.new("RGB", (SIDE, SIDE), GROUNDS[self.ground][0])
-        draw, mirrored = ImageDraw.Draw(image), chance.random() < 0.5
-        for (colour, shape), x, radius in (self.big, 19, 16), (self.small, 51, 10):
-            x, y = SIDE - x if mirrored else x, radius + 2 + int(chance.random() * (SIDE - 2 * radius - 4))
-            fill = COLOURS[colour][0]
-            if shape == "bar":
-                draw.rectangle((x - radius // 3, y - radius, x + radius // 3, y + radius), fill)
-            else:
-                draw.circle((x, y), radius, fill if shape == "circle" else None, fill, width=3)
+        image, fill = Image.new("RGB", (SIDE, SIDE), GROUNDS[self.ground][0]), COLOURS[self.colour][0]
+        x, y = (RADIUS + int(chance.random() * (SIDE - 2 * RADIUS)) for _ in "xy")
+        draw = ImageDraw.Draw(image)
+        if self.shape == "bar":
+            draw.rectangle((x - RADIUS // 3, y - RADIUS, x + RADIUS // 3, y + RADIUS), fill)
+        else:
+            draw.circle((x, y), RADIUS, fill if self.shape == "circle" else None, fill, width=4)
         stream = io.BytesIO()
         image.save(stream, "PNG")
         return stream.getvalue()
@@ -118,7 +114,7 @@ def draw_scenes(root: Path, count: int) -> None:
         return list(options)[int(chance.random() * len(options))]
 
     scenes = {
-        f"{number:04}.png": Scene((pick(COLOURS), pick(SHAPES)), (pick(COLOURS), pick(SHAPES)), pick(GROUNDS))
+        f"{number:04}.png": Scene(pick(COLOURS), pick(SHAPES), pick(GROUNDS))
         for number in range(1, count + 1)
     }
     (root / "scenes").mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from repro.files import configs_folder
 from repro.pipeline.plan import Plan
 from repro.progress import console, log, size_text
 from repro.recipe.loading import read_toml
+from repro.recipe.settings import is_hub_name
+from repro.vision.weights import ARCHITECTURES, cached_from_hub
 
 MOST_NAMED = 6
 
@@ -122,8 +124,16 @@ def free_disk(path: Path) -> int:
     ).free
 
 
+def _weights_line(plan: Plan) -> list[str]:
+    vision = plan.recipe.vision
+    if vision.features or not is_hub_name(vision.weights) or cached_from_hub(vision.weights):
+        return []
+    size = size_text(4 * ARCHITECTURES[vision.architecture].parameters())
+    return [f"and then {vision.weights} (about {size}) from Hugging Face, unless vision.weights names a file"]
+
+
 def _ask(missing: Missing, plan: Plan, consent: Consent) -> None:
-    lines, name = missing.lines(plan.folder.root), plan.recipe.name
+    lines, name = missing.lines(plan.folder.root) + _weights_line(plan), plan.recipe.name
     terms = f"{missing.terms}\n" if missing.terms else ""
     if missing.by_hand and (not consent.yes or not missing.downloads):
         refuse_any(
@@ -147,7 +157,8 @@ def fetch_data(plan: Plan, consent: Consent) -> Plan:
     """Return a plan that sees the new files."""
     while (missing := find_missing(plan, consent.mirror)).downloads or missing.by_hand:
         _ask(missing, plan, consent)
-        consent, root = Consent(True, consent.mirror, consent.checksums), plan.folder.root
+        # The answer covers the images that were announced for later, and nothing else that turns up.
+        consent, root = replace(consent, yes=consent.yes or bool(missing.later)), plan.folder.root
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / ".download.lock"):  # another run may be getting the same files
             wanted = [download for download in missing.downloads if not download.target.exists()]
@@ -157,7 +168,11 @@ def fetch_data(plan: Plan, consent: Consent) -> Plan:
         if problems or set(left.downloads) & set(missing.downloads):
             problems = problems or ["a file is there, but does not hold what it should: delete it"]
             advice = "\n  ".join(
-                ["The same command goes on from here. Or put these files there yourself:", *left.lines(root)]
+                [
+                    "The same command goes on from here. Or put these files there yourself:",
+                    *left.lines(root),
+                    *_weights_line(plan),
+                ]
             )
             refuse_any(problems, "some downloads failed", advice)
         log.info(f"downloaded {len(wanted):,} files into {root}")

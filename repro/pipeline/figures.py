@@ -6,11 +6,12 @@ import numpy as np
 
 from repro.data.corpus import Dataset
 from repro.files import read_json, write_json
-from repro.papers.base import Captioner
+from repro.papers.base import Captioner, Materials
 from repro.pipeline.jobs import Workshop
 from repro.report.html import jpeg_text
 from repro.runs.folder import FORMAT
 from repro.vision.images import decode_image, square
+from repro.vision.table import FeatureTable
 
 SAMPLES, SIDE, SEED = 4, 224, 0
 
@@ -57,7 +58,9 @@ def store_figures(workshop: Workshop) -> None:
         )
         return workshop.trained(plan.all_jobs[row], 0) if ready else None
 
-    examples = plan.paper.attention_examples(workshop.materials, load, np.random.default_rng(SEED))
+    features = FeatureTable(workshop.store, plan.image_digests, workshop.device, resident=False)
+    materials = Materials(plan.recipe, plan.corpus.datasets, features, workshop.device)
+    examples = plan.paper.attention_examples(materials, load, np.random.default_rng(SEED))
     attention = [example | {"thumbnail": _thumbnail(workshop, example["image"])} for example in examples]
     write_json(
         workshop.run.path / "figures.json",

@@ -68,4 +68,5 @@ def provenance(command: list[str], chainer_version: str, gpu_name: str | None) -
         "code": code_digest(),
         "versions": versions,
         "hardware": hardware(gpu_name),
+        "precision": "tf32" if os.environ.get("CUPY_TF32", "0") not in ("", "0") else "float32",
     }

@@ -36,19 +36,24 @@ def to_device(features: np.ndarray, device: Device) -> Array:
 
 class FeatureTable:
     def __init__(
-        self, store: FeatureStore | Mapping[str, np.ndarray], digests: Mapping[str, str], device: Device
+        self,
+        store: FeatureStore | Mapping[str, np.ndarray],
+        digests: Mapping[str, str],
+        device: Device,
+        resident: bool = True,
     ) -> None:
         self.store, self.digests, self.device = store, digests, device
         sample = store[next(iter(digests.values()))]
         self.regions, self.channels = sample.shape
         self._resident = None
-        if device.gpu is not None and sample.nbytes * len(digests) < SHARE_OF_GPU * device.free_bytes():
+        room = SHARE_OF_GPU * device.free_bytes() if resident and device.gpu is not None else 0
+        if sample.nbytes * len(digests) < room:
             names, bits = list(digests), np.int16 if sample.dtype == np.float16 else sample.dtype
-            resident = device.xp.empty((len(names), *sample.shape), bits)
+            table = device.xp.empty((len(names), *sample.shape), bits)
             for start in range(0, len(names), ROWS_PER_UPLOAD):
                 rows = slice(start, start + ROWS_PER_UPLOAD)
-                resident[rows].set(self.fetch(names[rows]).view(bits))
-            self._resident, self._rows = resident, {name: row for row, name in enumerate(names)}
+                table[rows].set(self.fetch(names[rows]).view(bits))
+            self._resident, self._rows = table, {name: row for row, name in enumerate(names)}
 
     def fetch(self, names: Sequence[str]) -> np.ndarray:
         """The host's part of the work, which another thread may do ahead of time."""

@@ -4,6 +4,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -79,13 +80,19 @@ def seeded_tensors(architecture: Architecture) -> dict[str, np.ndarray]:
     return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
 
 
+def cached_from_hub(name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # not a valid name, which the download will say
+        if isinstance(cached := try_to_load_from_cache(name, "model.safetensors"), str):
+            return Path(cached)
+    return None
+
+
 def _from_hub(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
 
     try:
-        cached = try_to_load_from_cache(name, "model.safetensors")
-        if isinstance(cached, str):
-            return Path(cached)
         log.info(f"downloading the weights {name} from Hugging Face; a ResNet has 100 to 250 MB")
         return Path(hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # the hub passes on its HTTP library's errors
@@ -104,7 +111,7 @@ def locate_weights(weights: str, data: Path) -> Path | None:
         if path.is_file():
             return path
     if is_hub_name(weights):
-        return _from_hub(weights)
+        return cached_from_hub(weights) or _from_hub(weights)
     raise InputError(
         f"vision.weights: there is no file {weights}, here or in {data}.\n"
         "Give a file, or a Hugging Face name such as timm/resnet50.tv_in1k."

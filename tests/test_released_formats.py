@@ -1,0 +1,41 @@
+"""What a release wrote opens in every later one. These fixtures are never made again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import load, run_cli
+
+FIXTURES = Path(__file__).with_name("fixtures") / "format-1"
+
+
+@pytest.fixture
+def unpacked(tmp_path):
+    shutil.unpack_archive(FIXTURES / "runs-and-data.zip", tmp_path)
+    return tmp_path
+
+
+def test_the_archive(unpacked):
+    assert run_cli("verify", FIXTURES / "archive.zip", "--data", unpacked / "data").code == 0
+    assert len(run_cli("compare", FIXTURES / "archive.zip", "--format", "json").json()["cells"]) == 20
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "language"), [("tokens", "en+jp", "jp"), ("cycle", "cycle-attn", "de")]
+)
+def test_a_run_verifies_captions_and_resumes(unpacked, name, row, language):
+    run, data = unpacked / "runs" / name, unpacked / "data"
+    assert run_cli("verify", run, "--data", data).code == 0
+    first = load(run / f"rows/{row}/seed-0/test.{language}.json")[0]
+    image, options = (
+        data / f"scenes/{first['image_id']:04}.png",
+        ["--lang", language, "--json", "--device", "cpu"],
+    )
+    assert (
+        run_cli("caption", run / f"rows/{row}/seed-0/model.npz", image, *options).json()[0]["caption"]
+        == first["caption"]
+    )
+    longer = ["--set", "train.epochs=7", "--device", "cpu", "--data", data, "--out", run.parent]
+    result = run_cli("run", run / "recipe.toml", *longer)
+    assert result.code == 0 and "resuming after epoch 6" in result.err
