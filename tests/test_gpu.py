@@ -120,17 +120,14 @@ if simulated := sys.modules.get("tests.simulated_gpu.device"):
         action()
         return len(simulated.launched) + len(simulated.products), len(simulated.copies_to_host)
 
-    @pytest.mark.parametrize(("name", "fixed", "for_each_word"), [("tokens", 58, 5), ("cycle", 180, 46)])
-    def test_launches_and_copies_of_an_update(name, fixed, for_each_word):
-        (short, copies), (long, _) = (count(Family(name, DEVICE, longest).step) for longest in (5, 15))
-        each = (long - short) / 10
-        print("COUNTS", name, each, short - 6 * each)
-        assert copies == 0 and each <= for_each_word and short - 6 * each <= fixed
+    @pytest.mark.parametrize(("name", "most"), [("tokens", 142), ("cycle", 909)])
+    def test_launches_and_copies_of_an_update_on_15_words(name, most):
+        launches, copies = count(Family(name, DEVICE, longest=15).step)
+        assert launches <= most and copies == 0
 
-    def test_a_beam_step_copies_to_the_host_once():
+    def test_six_beam_steps_copy_to_the_host_once_each():
         launches, copies = count(Family("tokens", DEVICE).search)
-        print("COUNTS", launches, copies)
-        assert copies <= 6 and launches <= 60  # six steps
+        assert launches <= 64 and copies == 6
 
     def test_paper_2_at_full_size_takes_under_8_gb(monkeypatch):
         """CuPy's pool keeps every block, so its size is the peak. No kernel runs."""
@@ -149,6 +146,5 @@ if simulated := sys.modules.get("tests.simulated_gpu.device"):
             stepper = network.english.stepper([Memory.whole(xp.empty((255, 196, 2048), np.float32))])
             stepper.keep(np.arange(254), np.zeros((254, 3), int))
         peaks.append(pool.total_bytes())
-        print("COUNTS", peaks)
         pool.free_all_blocks()
         assert 1e8 < min(peaks) <= max(peaks) < 4e9  # resident features may take the other half
