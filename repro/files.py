@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,14 @@ def configs_folder() -> Path:
     package = Path(__file__).parent
     inside = package / "original_configs"
     return inside if inside.is_dir() else package.parent / "original_configs"
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+
+
+def free_disk(path: Path) -> int:
+    return shutil.disk_usage(nearest_existing(path)).free
 
 
 def read_limited(stream: IO[bytes], name: object, limit: int) -> bytes:

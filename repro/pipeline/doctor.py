@@ -7,14 +7,14 @@ from typing import NamedTuple
 import psutil
 
 from repro.errors import InputError, refuse_any
-from repro.files import cache_folder
+from repro.files import cache_folder, free_disk, nearest_existing
 from repro.framework import Device, chainer
 from repro.metrics.java import check_java
 from repro.metrics.scoring import needs_java
 from repro.pipeline.estimate import Needs, estimate_needs
-from repro.pipeline.fetch import find_missing, free_disk
+from repro.pipeline.fetch import find_missing
 from repro.pipeline.jobs import Workshop
-from repro.pipeline.record import check_inputs
+from repro.pipeline.resuming import check_inputs
 from repro.progress import clock, size_text
 from repro.vision.extraction import check_images
 from repro.vision.weights import load_weights
@@ -63,8 +63,7 @@ def _images(workshop: Workshop) -> str:
 def _disk(wanted: Sequence[tuple[Path, int]]) -> str:
     by_disk: dict[int, list[tuple[Path, int]]] = {}
     for path, size in wanted:
-        existing = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
-        by_disk.setdefault(existing.stat().st_dev, []).append((path, size))
+        by_disk.setdefault(nearest_existing(path).stat().st_dev, []).append((path, size))
     texts = []
     for places in by_disk.values():
         need, free = sum(size for _, size in places), free_disk(places[0][0])

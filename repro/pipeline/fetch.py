@@ -1,7 +1,6 @@
 """Works out which files a recipe lacks, says how large they are, and gets them."""
 
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from filelock import FileLock
 
 from repro.data.download import Download, Downloader
 from repro.errors import InputError, refuse_any
-from repro.files import configs_folder
+from repro.files import configs_folder, free_disk
 from repro.pipeline.plan import Plan
 from repro.progress import console, log, size_text
 from repro.recipe.loading import read_toml
@@ -38,9 +37,8 @@ class Missing:
 
     @property
     def size(self) -> int:
-        return sum(d.size for d in self.downloads) + (
-            self.later["needed"] * self.later["mean_bytes"] if self.later else 0
-        )
+        later = self.later["needed"] * self.later["mean_bytes"] if self.later else 0
+        return later + sum(download.size for download in self.downloads)
 
     def lines(self, root: Path) -> list[str]:
         """What to put where. Many small files of one folder take one line."""
@@ -51,9 +49,8 @@ class Missing:
         for folder, downloads in folders.items():
             named = downloads if len(downloads) <= MOST_NAMED else downloads[:2]
             lines += [f"{d.target} ({size_text(d.size)}), from {d.url}" for d in named]
-            lines += [f"and {len(downloads) - len(named):,} more such files in {folder}"] * (
-                named != downloads
-            )
+            if named != downloads:
+                lines.append(f"and {len(downloads) - len(named):,} more such files in {folder}")
         if self.later:
             lines.append(
                 f"{root / self.later['folder']}: {self.later['needed']:,} images, from {self.later['each']}"
@@ -116,12 +113,6 @@ def find_missing(plan: Plan, mirror: bool) -> Missing:
         missing.downloads.append(_zip(source, plan.folder.root))
         missing.terms = source.get("terms")
     return missing
-
-
-def free_disk(path: Path) -> int:
-    return shutil.disk_usage(
-        next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
-    ).free
 
 
 def _weights_line(plan: Plan) -> list[str]:

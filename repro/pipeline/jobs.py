@@ -12,9 +12,9 @@ from repro.models.parameters import parameter_arrays
 from repro.papers.base import Captioner, CaptionTask, Job, Materials
 from repro.papers.model_file import SavedModel, load_model, save_model
 from repro.pipeline.plan import Plan
-from repro.pipeline.record import locked
 from repro.progress import log
 from repro.runs.folder import JobFolder, RunFolder
+from repro.runs.working import locked
 from repro.text.vocabulary import UNKNOWN, UNKNOWN_2017
 from repro.training.loop import train
 from repro.training.task import random_stream

@@ -15,7 +15,8 @@ from repro.pipeline.fetch import Consent, fetch_data
 from repro.pipeline.figures import store_figures
 from repro.pipeline.jobs import Workshop
 from repro.pipeline.plan import Plan
-from repro.pipeline.record import Recorder, check_inputs, locked, logging_to, plan_for
+from repro.pipeline.record import Recorder
+from repro.pipeline.resuming import check_inputs, plan_for
 from repro.pipeline.scheduling import Failures, run_in_turn, run_side_by_side
 from repro.pipeline.scoring import finished_tests, score_tests
 from repro.pipeline.slurm import run_on_slurm, slurm_options
@@ -27,6 +28,7 @@ from repro.report.layout import data_checks
 from repro.report.writing import write_report
 from repro.runs.folder import RunFolder
 from repro.runs.provenance import provenance
+from repro.runs.working import locked, logging_to
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from repro.framework import choose_device
 from repro.papers import recipe_from
 from repro.pipeline.jobs import Workshop
 from repro.pipeline.plan import Plan
-from repro.pipeline.record import check_inputs, logging_to
+from repro.pipeline.resuming import check_inputs
 from repro.progress import console, log_to_console
 from repro.runs.folder import RunFolder
+from repro.runs.working import logging_to
 
 FEATURES = "(features)"  # in place of a job's name
 

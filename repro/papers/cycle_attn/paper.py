@@ -1,20 +1,18 @@
 """The six rows, and the two English models that they share."""
 
-import unicodedata
 from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from repro.data.corpus import SPLITS, Dataset, RawSplits
+from repro.data.corpus import Dataset
 from repro.data.folder import DataFolder
-from repro.data.multi30k import multi30k_dataset, needed_files, read_multi30k
-from repro.errors import refuse_any
-from repro.files import value_digest
+from repro.data.multi30k import needed_files
 from repro.framework import chainer, to_host
 from repro.models.cycle_captioner import CycleCaptioner, Sizes
 from repro.models.parameters import restart_as_in_chainer
 from repro.papers.base import Corpus, Job, Materials, Paper
+from repro.papers.cycle_attn.corpus import read_corpus, task_and_language
 from repro.papers.cycle_attn.settings import CycleRecipe
 from repro.papers.cycle_attn.task import AttentionCaptioner, EnglishAidedTask, ImageTask
 from repro.text.vocabulary import UNKNOWN, Vocabulary, frequent_words
@@ -37,18 +35,6 @@ ROWS = {
 FIGURE_ROWS, FIGURE_IMAGES = ("dual-attn+", "cycle-attn+"), 3
 
 
-def _task_and_language(key: str) -> tuple[int, str]:
-    """The data set "en" is task 1's English, and "en+" task 2's."""
-    return 1 + key.endswith("+"), key.removesuffix("+")
-
-
-def text_digest(raw: RawSplits) -> str:
-    rows = ((name, *texts) for split in SPLITS for name, texts in raw[split].items())
-    return value_digest(
-        [[unicodedata.normalize("NFC", text.strip().lower()) for text in row] for row in rows]
-    )
-
-
 class CycleAttn(Paper):
     name = "cycle-attn"
     recipe_type = CycleRecipe
@@ -64,41 +50,12 @@ class CycleAttn(Paper):
         return jobs
 
     def text_files(self, recipe: CycleRecipe, keys: Collection[str]) -> list[list[str]]:
-        return [names for key in keys for names in needed_files(recipe.data.folder, *_task_and_language(key))]
+        return [names for key in keys for names in needed_files(recipe.data.folder, *task_and_language(key))]
 
     def read(
         self, recipe: CycleRecipe, keys: Collection[str], folder: DataFolder, present: Container[str] | None
     ) -> Corpus:
-        corpus, theirs = Corpus(), self.reported["data"]
-        split_of: dict[str, str] = {}
-        for key in keys:
-            task, language = _task_and_language(key)
-            raw = read_multi30k(folder, recipe.data.folder, task, language)
-            places = ((name, split) for split in SPLITS for name in raw[split])
-            crossed = [
-                f"{n}: {split_of[n]} and {split}"
-                for n, split in places
-                if split_of.setdefault(n, split) != split
-            ]
-            refuse_any(
-                crossed, "the two tasks put images in different splits", "Give both tasks the same lists."
-            )
-            corpus.datasets[key] = multi30k_dataset(
-                raw, language, recipe.text.tokenizer_for(language), present
-            )
-            if text_digest(raw) != theirs["text_digests"].get(key):
-                corpus.not_the_papers.append(f"its task {task} {language} captions are not Multi30K's")
-        found = {
-            split: sum(s == split and (present is None or n in present) for n, s in split_of.items())
-            for split in SPLITS
-        }
-        if found != theirs["images"]:
-            total = sum(theirs["images"].values())
-            corpus.not_the_papers.append(f"it has {sum(found.values()):,} images, and the paper {total:,}")
-        if recipe.data.name == theirs["name"]:
-            for split in SPLITS:
-                corpus.check(f"{split} images", found[split], theirs["images"][split], "the split differs")
-        return corpus
+        return read_corpus(recipe, keys, folder, present, self.reported["data"])
 
     def vocabularies(
         self, recipe: CycleRecipe, job: Job, datasets: Mapping[str, Dataset]

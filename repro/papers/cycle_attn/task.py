@@ -121,17 +121,16 @@ class EnglishAidedTask(ImageTask):
         self.translations, self.english_data = (materials.datasets[key] for key in job.also_reads)
         self.english_validator = Validator(self.english_data.references("val"), self.recipe.score.protocol)
         self._generated: dict[str, Words] = {}
+        self.examples = self._with_english(self.examples)
 
+    def _with_english(self, examples: Sequence[Example]) -> list[Example]:
         english: dict[str, Words] = dict(self.translations.training_pairs())
         if not self.sees_images and self.recipe.trans.trained_on == "generated-english":
             english = dict(zip(english, self._english(list(english)), strict=True))
-        self.examples = [
-            Example(
-                name,
-                caption,
-                (captioner.encode("encoder", english[name]), captioner.encode("english", english[name])),
-            )
-            for name, caption, _ in self.examples
+        encode = self.captioner.encode
+        return [
+            Example(name, caption, (encode("encoder", english[name]), encode("english", english[name])))
+            for name, caption, _ in examples
             if name in english
         ]
 
