@@ -11,7 +11,7 @@ from repro.data.scenes import scenes_folder
 from repro.framework import CPU
 from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import TokensTask
-from repro.papers.cycle_attn.task import ImageTask
+from repro.papers.cycle_attn.task import EnglishAidedTask, ImageTask
 from repro.papers.model_file import load_model
 from repro.pipeline import doctor
 from repro.runs import provenance
@@ -36,14 +36,17 @@ def test_the_run_folder(tokens_run, cycle_run):
     assert load(tokens_run / "rows/en+jp/seed-1/test.jp.json")[0].keys() == {"image_id", "caption"}
 
 
-def test_rows_carry_their_english_model_unchanged(cycle_run):
-    def network(folder):
-        return load_model(cycle_run / folder / "seed-0/model.npz", CPU).captioner.network
+def network(run, folder):
+    return load_model(run / folder / "seed-0/model.npz", CPU).captioner.network
 
+
+def test_rows_carry_their_english_model_unchanged(cycle_run):
     for row, english in ("trans", "english"), ("cycle-attn", "english"), ("cycle-attn+", "english+"):
-        assert np.array_equal(
-            network(f"rows/{row}").english.W_state.array, network(f"models/{english}").decoder.W_state.array
+        carried, own = (
+            network(cycle_run, f"rows/{row}").english,
+            network(cycle_run, f"models/{english}").decoder,
         )
+        assert np.array_equal(carried.W_state.array, own.W_state.array)
     last = history(cycle_run, "cycle-attn")[-1]
     assert last["losses"].keys() == {"words", "cycle"}
     assert last["validation"]["english_cider"] == max(
@@ -182,14 +185,19 @@ def test_the_released_codes_schedule_beside_the_papers(tmp_path):
     assert {cell["difference"] for cell in found["cells"] if cell["row"] == "en"} == {0}
 
 
-@pytest.mark.parametrize("mode", ["joint", "literal"])
-def test_the_english_decoder_can_learn_on(mode, tmp_path):
-    changes = sets(f"cycle.english={mode}", "train.learning_rate=0.03", "train.epochs=4", "cycle.weight=10")
-    result = run_cli("run", *TINY_CYCLE, *changes, "--rows", "cycle-attn", "--out", tmp_path)
-    assert ("english" in history(tmp_path / "cycle-attn-demo", "cycle-attn")[0]["losses"]) == (
-        mode == "joint"
+@pytest.mark.parametrize(("mode", "cider_at_start"), [("joint", 0.0), ("literal", 20.0)])
+def test_the_english_decoder_can_learn_on_and_a_collapse_warns(mode, cider_at_start, tmp_path, monkeypatch):
+    monkeypatch.setattr(EnglishAidedTask, "english_at_start", cider_at_start)
+    result = run_cli(
+        "run", *TINY_CYCLE, *sets(f"cycle.english={mode}"), "--rows", "cycle-attn", "--out", tmp_path
     )
-    assert ("has collapsed" in result.err) == (mode == "literal")
+    assert ("has collapsed" in result.err) == (cider_at_start > 0)
+    run = tmp_path / "cycle-attn-demo"
+    before, after = network(run, "models/english").decoder, network(run, "rows/cycle-attn").english
+    assert not np.array_equal(before.W_state.array, after.W_state.array)
+    # The cycle loss does not reach the output layer.
+    assert np.array_equal(before.output.W.array, after.output.W.array) == (mode == "literal")
+    assert ("english" in history(run, "cycle-attn")[0]["losses"]) == (mode == "joint")
 
 
 @pytest.mark.parametrize(
