@@ -18,6 +18,7 @@ COMPARED = "*/table1.*", "*/*/*/seed-*/model.npz", "*/*/*/seed-*/test.*", "*/*/*
 def start(folder: Path) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-m", "repro", "run", "demo", "--device", "cpu", "--out", str(folder / "runs")]
     environment = os.environ | {"REPRO_CACHE": str(folder / "cache")}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on "ignore"
     return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 

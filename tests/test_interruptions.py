@@ -23,6 +23,7 @@ def test_killed_at_random_moments(cycle_run, tmp_path, monkeypatch):
     """Moments are counted in files written, so that they spread over the run on any machine."""
     monkeypatch.setenv("REPRO_CACHE", str(tmp_path / "cache"))
     chance, command = random.Random(0), [*COMMAND, "run", *TINY_CYCLE, "--out", tmp_path / "out"]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on "ignore"
     for number in SIGNALS:
         enough = files_in(tmp_path / "out") + chance.randint(5, 14)
         with subprocess.Popen(
