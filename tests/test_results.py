@@ -17,10 +17,14 @@ STUDIES = ["flickr7k-tokens", "flickr7k-cycle", "flickr737-japanese"]
 
 
 def table(*archives):
-    return run_cli("compare", *(ROOT / "results" / archive for archive in archives), "--format", "json").json()
+    return run_cli(
+        "compare", *(ROOT / "results" / archive for archive in archives), "--format", "json"
+    ).json()
 
 
-@pytest.mark.parametrize("archive", sorted(ROOT.glob("results/*/*.zip")), ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize(
+    "archive", sorted(ROOT.glob("results/*/*.zip")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
 def test_each_archive_verifies(archive):
     result = run_cli("verify", archive)
     assert result.code == 0, result.err
@@ -36,7 +40,9 @@ def test_the_recipe_and_the_table_are_the_archives(name):
     with zipfile.ZipFile(folder / "archive.zip") as archive:
         assert archive.read(f"{name}/data/table1.md") == (folder / "table1.md").read_bytes()
     with open_run(folder / "archive.zip") as opened:
-        assert differences(opened.run.settings(), load_recipe(str(folder / "recipe.toml")).settings()).keys() == {"rows"}
+        assert differences(
+            opened.run.settings(), load_recipe(str(folder / "recipe.toml")).settings()
+        ).keys() == {"rows"}
 
 
 @pytest.mark.parametrize("name", STUDIES[:2])
@@ -47,13 +53,18 @@ def test_the_readmes_figures(name):
     def shown(value):
         return f"{value * found['scale']:.{found['digits']}f}"
 
-    header, _, *lines = re.search(rf"results/{name}/table1\.md.*?\n\n((?:\|[^\n]*\n)+)", readme, re.S)[1].splitlines()
+    header, _, *lines = re.search(rf"results/{name}/table1\.md.*?\n\n((?:\|[^\n]*\n)+)", readme, re.S)[
+        1
+    ].splitlines()
     metrics = [text.split()[0] for text in header.strip("|").split("|")[2:]]
     assert len(lines) == len(found["diagnostics"])
     for row, language, *texts in ([text.strip() for text in line.strip("|").split("|")] for line in lines):
         for metric, text in zip(metrics, texts, strict=True):
             cell = cells[row, language, metric]
-            assert text in (shown(cell["ours"]), "{} ({} to {})".format(*map(shown, [cell["ours"], *cell["interval"]])))
+            assert text in (
+                shown(cell["ours"]),
+                "{} ({} to {})".format(*map(shown, [cell["ours"], *cell["interval"]])),
+            )
 
 
 @pytest.mark.parametrize("name", ["beam-1", "single-update"])
@@ -64,7 +75,11 @@ def test_the_measured_departures(name):
     assert measured
     for cell in measured:
         low, high = cell["difference_interval"]
-        assert "| {other:.3f} | {ours:.3f} | {difference:+.3f}".format(**cell) + f" ({low:+.3f} to {high:+.3f}) |" in page
+        assert (
+            "| {other:.3f} | {ours:.3f} | {difference:+.3f}".format(**cell)
+            + f" ({low:+.3f} to {high:+.3f}) |"
+            in page
+        )
 
 
 def test_links_in_the_documents_lead_somewhere():

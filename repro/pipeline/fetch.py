@@ -127,9 +127,9 @@ def _ask(missing: Missing, plan: Plan, consent: Consent) -> None:
     lines, name = missing.lines(plan.folder.root) + _weights_line(plan), plan.recipe.name
     terms = f"{missing.terms}\n" if missing.terms else ""
     if missing.by_hand and (not consent.yes or not missing.downloads):
-        refuse_any(
-            lines, f"{name} lacks these files", f"{terms}Put them there, or give their folder with --data."
-        )
+        offer = " --yes downloads those that have an address." if missing.downloads else ""
+        advice = f"{terms}Put them there, or give their folder with --data.{offer}"
+        refuse_any(lines, f"{name} lacks these files", advice)
     heading = f"{name} lacks these files, of which {size_text(missing.size)} can be downloaded"
     if missing.size > (free := free_disk(plan.folder.root)):
         refuse_any(
