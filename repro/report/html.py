@@ -18,7 +18,7 @@ from repro.report.layout import sections
 from repro.runs.results import Results
 from repro.text.languages import iso_language
 
-DIMMED = 0.25  # the brightness of a region that gets no attention
+DIMMED, WHITEST = 0.55, 0.85  # the picture's brightness, and the share of white at the peak
 
 
 def jpeg_text(image: Image.Image) -> str:
@@ -28,12 +28,13 @@ def jpeg_text(image: Image.Image) -> str:
 
 
 def _lit(thumbnail: str, weights: list[float]) -> str:
-    """The picture, bright where the attention is."""
+    """The picture, dimmed, and white where the attention is."""
     image, side = Image.open(io.BytesIO(base64.b64decode(thumbnail))), math.isqrt(len(weights))
     shares = np.reshape(weights, (side, side)) / max(weights)
-    mask = Image.fromarray((255 * (DIMMED + (1 - DIMMED) * shares)).astype(np.uint8))
+    mask = Image.fromarray((255 * WHITEST * shares).astype(np.uint8))
     mask = mask.resize(image.size, Image.Resampling.BICUBIC)
-    return jpeg_text(Image.composite(image, Image.new("RGB", image.size), mask))
+    dimmed = image.point(lambda level: round(level * DIMMED))
+    return jpeg_text(Image.composite(Image.new("RGB", image.size, "white"), dimmed, mask))
 
 
 @cache

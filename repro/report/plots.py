@@ -101,7 +101,10 @@ def curves_plot(histories: Mapping[str, Sequence[Sequence[dict[str, Any]]]]) -> 
         lower.set_xlabel("epoch")
         lower.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         if len(seeds[0][0]["losses"]) > 1:
-            lower.legend(frameon=False, fontsize=8)
+            lower.set_yscale("log")  # the cycle loss is a hundredth of the others
+            lower.yaxis.set_major_formatter("{x:g}")
+            lower.minorticks_off()
+            lower.legend(frameon=False, fontsize=8, loc="center right")
         if column == 0:
             upper.set_ylabel("validation CIDEr")
             lower.set_ylabel("training loss")
