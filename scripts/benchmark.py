@@ -11,9 +11,6 @@ import sys
 import time
 from collections.abc import Callable
 
-import repro  # noqa: F401  (before NumPy, as in the command)
-
-# isort: split
 import numpy as np
 from peer import workloads as W
 

@@ -15,9 +15,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import repro  # noqa: F401  (before NumPy, as in the command)
-
-# isort: split
 import numpy as np
 import psutil
 
