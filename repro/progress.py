@@ -7,7 +7,14 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 log = logging.getLogger("repro")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -36,13 +43,18 @@ def size_text(size: float) -> str:
 
 
 @contextmanager
-def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield `advance(count)`. Without a terminal, a line each minute stands in for the bar."""
+def progress_bar(
+    title: str, total: int, done: int = 0, steady: bool = True
+) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(count)`. Without a terminal, a line each minute stands in for the bar.
+
+    It shows the time left if the steps are `steady`, and otherwise the time spent.
+    """
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    remaining = TimeRemainingColumn(), TextColumn("left")
+    timing = (TimeRemainingColumn(), TextColumn("left")) if steady else (TimeElapsedColumn(),)
     hidden = not console.is_terminal
     with Progress(
-        *columns, *remaining, console=console, transient=True, disable=hidden, speed_estimate_period=600
+        *columns, *timing, console=console, transient=True, disable=hidden, speed_estimate_period=600
     ) as bar:
         task = bar.add_task(title, total=total, completed=done)
         last_line = time.monotonic()
@@ -52,7 +64,7 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[in
             bar.advance(task, count)
             if hidden and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
                 last_line, state = time.monotonic(), bar.tasks[0]
-                left = f", {clock(state.time_remaining)} left" if state.time_remaining else ""
+                left = f", {clock(state.time_remaining)} left" if steady and state.time_remaining else ""
                 console.print(f"{title}: {state.completed:,.0f} of {total:,}{left}")
 
         yield advance

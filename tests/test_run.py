@@ -14,8 +14,10 @@ from repro.papers.artificial_tokens.task import TokensTask
 from repro.papers.cycle_attn.task import EnglishAidedTask, ImageTask
 from repro.papers.model_file import load_model
 from repro.pipeline import doctor
+from repro.pipeline.jobs import Workshop
+from repro.pipeline.plan import Plan
 from repro.runs import provenance
-from repro.runs.folder import JobFolder
+from repro.runs.folder import JobFolder, RunFolder
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
 
@@ -77,8 +79,20 @@ def test_a_row_starts_anew_when_its_english_model_changes(cycle_run, tmp_path, m
     assert len(list((tmp_path / "a").rglob("replaced-*/model.npz"))) == 1
 
 
+def test_epochs_on_an_english_model_that_trains_on_are_not_counted_as_done(cycle_run):
+    def kept(epochs):
+        recipe = load_recipe(str(cycle_run / "recipe.toml"), [f"train.epochs={epochs}"])
+        workshop = Workshop(Plan(recipe, cycle_run), RunFolder(cycle_run), CPU)
+        jobs = [workshop.plan.all_jobs[name] for name in ("english", "soft-attn", "dual-attn")]
+        return [len(workshop.kept_epochs(job, 0)) for job in jobs]
+
+    assert (kept(2), kept(3)) == ([2, 2, 2], [2, 2, 0])
+
+
 def test_side_by_side_equals_in_turn(cycle_run, tmp_path):
-    assert run_cli("run", *TINY_CYCLE, "--jobs", "2", "--out", tmp_path).code == 0
+    result = run_cli("run", *TINY_CYCLE, "--jobs", "2", "--out", tmp_path)
+    assert result.code == 0
+    assert result.err.count("cycle-attn+, seed 0, epoch") == 2 and result.err.count(", seed 0, epoch") == 16
     assert outcome(tmp_path / cycle_run.name) == outcome(cycle_run)
 
 

@@ -102,7 +102,7 @@ def estimate_needs(workshop: Workshop, timed: bool) -> Needs:
         needs.gpu_bytes = max(needs.gpu_bytes, working)
         needs.host_bytes = max(needs.host_bytes, int(INTERPRETER_BYTES) + working)
         first, later = _time_updates(workshop, job, captioner, blank) if timed else (0.0, 0.0)
-        for done in (len(workshop.folder(job, seed).history()) for other, seed in unfinished if other is job):
+        for done in (len(workshop.kept_epochs(job, seed)) for other, seed in unfinished if other is job):
             needs.run_bytes += size * (1 if done else COPIES_ON_DISK)
             needs.training_seconds += later * (recipe.train.epochs - max(done, 1)) + (0 if done else first)
     needs.run_bytes += needs.gpu_bytes // 2  # a checkpoint is there twice while it is replaced

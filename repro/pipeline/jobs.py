@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from repro.data.coco import as_results
-from repro.files import read_json, remove_unfinished, write_json
+from repro.files import remove_unfinished, write_json
 from repro.framework import Device
 from repro.models.parameters import parameter_arrays
 from repro.papers.base import Captioner, CaptionTask, Job, Materials
@@ -83,6 +83,11 @@ class Workshop:
         summary = self.folder(job, seed).summary(self.plan.recipe.train.epochs)
         return summary if summary and summary["builds_on"] == self.foundation(job, seed) else None
 
+    def kept_epochs(self, job: Job, seed: int) -> list[dict[str, Any]]:
+        """The epochs to go on from: none if the model that they build on has changed, or still may."""
+        folder = self.folder(job, seed)
+        return folder.history() if folder.foundation() in (None, self.foundation(job, seed)) else []
+
     def unfinished(self) -> list[tuple[Job, int]]:
         every = ((job, seed) for seed in range(self.plan.seeds) for job in self.plan.jobs)
         return [(job, seed) for job, seed in every if not self.summary(job, seed)]
@@ -92,8 +97,8 @@ class Workshop:
 
     def _clear_the_way(self, job: Job, seed: int, foundation: str | None) -> None:
         folder = self.folder(job, seed)
-        note = folder.path / "builds_on.json"
-        if note.exists() and (before := read_json(note)) != foundation:
+        note = folder.foundation_file
+        if (before := folder.foundation()) and before != foundation:
             aside = folder.path / f"replaced-{before[:8]}"
             log.warning(f"{job.name}, seed {seed}: {job.needs} has changed, so it starts anew; see {aside}")
             aside.mkdir(exist_ok=True)

@@ -56,18 +56,17 @@ def worker_arguments(workshop: Workshop, device: str, job: str, seed: int) -> li
 @contextmanager
 def watching(workshop: Workshop, jobs: list[tuple[Job, int]]) -> Iterator[Callable[[], None]]:
     """One display for other processes' work. Yields a function that shows their new epochs."""
-    shown = {(job.name, seed): len(workshop.folder(job, seed).history()) for job, seed in jobs}
-    with progress_bar(
-        "epochs", len(jobs) * workshop.plan.recipe.train.epochs, sum(shown.values())
-    ) as advance:
+    shown = {(job.name, seed): len(workshop.kept_epochs(job, seed)) for job, seed in jobs}
+    total = len(jobs) * workshop.plan.recipe.train.epochs
+    # One model's epoch can take five times as long as another's, so their rate predicts nothing.
+    with progress_bar("epochs", total, sum(shown.values()), steady=False) as advance:
 
         def look() -> None:
             for job, seed in jobs:
-                history = workshop.folder(job, seed).history()
-                for entry in history[shown[job.name, seed] :]:
+                for entry in workshop.kept_epochs(job, seed)[shown[job.name, seed] :]:
                     console.print(f"{title(job.name, seed)}, {describe_epoch(entry)}")
-                advance(len(history) - shown[job.name, seed])
-                shown[job.name, seed] = len(history)
+                    shown[job.name, seed] += 1
+                    advance(1)
 
         yield look
 

@@ -19,6 +19,20 @@ def check_format(document: Any, name: object) -> None:
         raise InputError(f"{name} has format {version}, and this repro reads up to {FORMAT}. Upgrade repro.")
 
 
+def _text_if_there(path: Path) -> str | None:
+    """It reads without asking first, since a job in another process may move the file in between."""
+    try:
+        return read_text(path)
+    except InputError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
+
+
+def _json_if_there(path: Path) -> Any:
+    return None if (text := _text_if_there(path)) is None else parse_json(text, path)
+
+
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
@@ -32,9 +46,17 @@ class JobFolder:
         """Written last, so it marks a finished job."""
         return self.path / "summary.json"
 
+    @property
+    def foundation_file(self) -> Path:
+        return self.path / "builds_on.json"
+
+    def foundation(self) -> str | None:
+        """The hash of the model that the training so far builds on, if there is one."""
+        return _json_if_there(self.foundation_file)
+
     def summary(self, epochs: int) -> dict[str, Any] | None:
         """None unless the job has finished under this value of train.epochs."""
-        summary = read_json(self.summary_file) if self.summary_file.exists() else {}
+        summary = _json_if_there(self.summary_file) or {}
         return summary if summary.get("epochs_allowed") == epochs else None
 
     def captions_file(self, language: str, variant: str = "") -> Path:
@@ -45,7 +67,7 @@ class JobFolder:
 
     def history(self) -> list[dict[str, Any]]:
         path = self.path / "epochs.jsonl"
-        return [parse_json(line, path) for line in read_text(path).splitlines()] if path.exists() else []
+        return [parse_json(line, path) for line in (_text_if_there(path) or "").splitlines()]
 
 
 @dataclass(frozen=True)
