@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Starts a one-node Slurm on loopback, checks that the demo gives one table with --jobs 1, --jobs 2 and
-# --slurm, and stops it. On the way it requeues a job in mid-training, and attaches to the live jobs.
+# --slurm, and stops it. On the way it requeues a job in mid-training, attaches to the live jobs, lets a
+# job run out of time, and cancels one.
 #   sudo apt-get install slurm-wlm munge; sudo scripts/check_slurm.sh [options of `repro run`]
 set -euo pipefail
 # shellcheck source=scripts/environment.sh
@@ -81,3 +82,16 @@ for count in 1 2; do
     done
 done
 echo "The tables of --slurm, --jobs 1 and --jobs 2 are identical."
+
+# Far more epochs than fit into the time limit, so the English model must be requeued on any machine.
+"$python" -P -m repro run cycle-attn-demo --device cpu --rows dual-attn --set train.epochs=10000 \
+    --set train.patience=0 --out "$work/endless" --slurm time=3 >/dev/null 2>"$work/endless.txt" &
+endless=$!
+wait_for "grep -q 'this job is timed-out' '$work'/endless/*/workers/*_log.out"
+wait_for "grep 'resuming after epoch' '$work'/endless/*/workers/*_log.out"
+squeue --noheader --states=PENDING --format=%j | grep -q dual-attn || fail "the requeue dropped the waiting row."
+scancel "$(squeue --noheader --format='%i %j' | awk '/ repro-english-/ { print $1 }')"
+wait "$endless" || status=$?
+[ "${status:-0}" = 1 ] || fail "a cancelled job should give exit status 1: $(cat "$work/endless.txt")"
+grep "english, seed 0 failed: its log is" "$work/endless.txt"
+echo "A job that runs out of time resumes, and one that is cancelled names its log."
