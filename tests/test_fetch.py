@@ -10,6 +10,7 @@ import threading
 import tomllib
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from urllib.parse import urlsplit
 
 import pytest
@@ -18,6 +19,7 @@ import tomli_w
 from repro.data import download
 from repro.data.scenes import scenes_folder
 from repro.files import configs_folder
+from repro.papers import load_recipe
 from tests.support import DEMO_VISION, WITHOUT_JAVA, load, run_cli, save, sets, write_coco_images
 from tests.test_data_check import NAMES, SHARED, coco
 
@@ -144,6 +146,21 @@ def test_without_consent_nothing_is_requested(server, monkeypatch):
         terminal.isatty = lambda: True
         monkeypatch.setattr(sys, "stdin", terminal)
         assert run_cli("run", *TOKENS).code == code
+
+
+def test_one_question_covers_both_papers(server, tmp_path, monkeypatch):
+    for name, *options in TOKENS, CYCLE:
+        settings = [value for flag, value in pairwise(options) if flag == "--set"]
+        (tmp_path / f"{name}.toml").write_text(tomli_w.dumps(load_recipe(name, settings).settings()))
+    terminal = io.StringIO("y\n")
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stdin", terminal)
+    both = "run", "artificial-tokens.toml", "cycle-attn.toml", "--device", "cpu"
+    run_cli(*both).refuses("artificial-tokens and cycle-attn lack", YJ, "val.de.gz", "--flickr-mirror")
+    assert server.requests == []
+    result = run_cli(*both, "--flickr-mirror")
+    assert result.code == 0 and result.err.count("Download them?") == 1
+    assert result.out.count("Table 1, on") == 2
 
 
 @pytest.mark.parametrize(

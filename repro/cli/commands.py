@@ -113,10 +113,10 @@ def fetch(arguments: Namespace) -> int:
     from repro.recipe.loading import expand_groups
 
     consent = Consent(True, arguments.flickr_mirror, arguments.accept_checksum)
-    for recipe in [load_recipe(source, _overrides(arguments)) for source in expand_groups(arguments.recipes)]:
-        plan = fetch_data(Plan(recipe, arguments.data), consent)
+    recipes = [load_recipe(source, _overrides(arguments)) for source in expand_groups(arguments.recipes)]
+    for plan in fetch_data([Plan(recipe, arguments.data) for recipe in recipes], consent):
         images, weights = len(plan.image_digests), plan.weights_digest[:12]
-        print(f"{recipe.name}: {images:,} images and their captions are there; weights {weights}")
+        print(f"{plan.recipe.name}: {images:,} images and their captions are there; weights {weights}")
     return 0
 
 

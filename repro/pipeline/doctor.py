@@ -12,8 +12,8 @@ from repro.framework import Device, chainer
 from repro.metrics.java import check_java
 from repro.metrics.scoring import needs_java
 from repro.pipeline.estimate import Needs, estimate_needs
-from repro.pipeline.fetch import find_missing
 from repro.pipeline.jobs import Workshop
+from repro.pipeline.missing import find_missing
 from repro.pipeline.resuming import check_inputs
 from repro.progress import clock, size_text
 from repro.vision.extraction import check_images

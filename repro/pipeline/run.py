@@ -58,7 +58,7 @@ def plans_for(sources: Sequence[str], options: Options) -> list[tuple[Plan, RunF
 
 
 def _prepare(plan: Plan, run: RunFolder, device: Device, options: Options) -> Workshop:
-    workshop, problems = Workshop(fetch_data(plan, options.consent), run, device), []
+    workshop, problems = Workshop(plan, run, device), []
     for topic, text, ok in examine(workshop, options.jobs, here=options.slurm is None):
         if ok:
             log.info(f"{plan.recipe.name}, {topic}: {text}")
@@ -129,7 +129,8 @@ def run_recipes(sources: Sequence[str], options: Options) -> Iterator[tuple[RunF
     gpu_number(options.device)  # refuses a misspelling, under --slurm too
     device = choose_device(options.device) if slurm is None else CPU  # each node chooses its own
     log.info(f"device: {describe_device(device) if slurm is None else options.device}")
-    workshops = [_prepare(plan, run, device, options) for plan, run in plans]
+    fetched = fetch_data([plan for plan, _ in plans], options.consent)
+    workshops = [_prepare(plan, run, device, options) for plan, (_, run) in zip(fetched, plans, strict=True)]
     while workshops:
         workshop = workshops.pop(0)  # so that its features leave the GPU before the next one's arrive
         yield workshop.run, _execute(workshop, options, slurm)
