@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times repro and the PyTorch peer in turn, on the same inputs, in float32.
 
-Needs PyTorch: pip install '.[benchmark]'. Run it with nothing else running.
+Needs PyTorch: pip install -e '.[benchmark]'. Run it with nothing else running.
 """
 
 import argparse

@@ -38,6 +38,8 @@ cuda_extra() {
 prepare() {
     local base extra wanted complete=yes stamp=$venv/repro-installed
     wanted="$root $(cat "$root/pyproject.toml" "$root/build_support/chainer.txt" | cksum)"
+    # A plain `pip install .` puts a copy in place of the link to the checkout, and later changes would not run.
+    if compgen -G "$venv/lib/python*/site-packages/repro/__init__.py" >/dev/null; then rm -f "$stamp"; fi
     if [ "$(head -n 1 "$stamp" 2>/dev/null)" = "$wanted" ] && [ -x "$python" ] && [ -d "$root/repro/_vendor" ]; then
         for extra in "$@"; do grep -qx "$extra" "$stamp" || complete=no; done
         [ "$complete" = no ] || return 0

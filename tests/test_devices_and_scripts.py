@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from repro import framework
+from repro.pipeline import cores
 from tests.support import TINY_TOKENS, load, run_cli
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
@@ -53,6 +54,35 @@ def test_the_script_picks_cupy_by_the_driver(version, extra, tmp_path, monkeypat
     )
     script = f'set -euo pipefail; source "{SCRIPTS}/environment.sh"; cuda_extra'
     assert subprocess.check_output(["bash", "-c", script], text=True).strip() == extra
+
+
+@pytest.mark.parametrize(
+    ("jobs", "idle", "advice"), [(1, 7.6, None), (1, 5.2, 5), (2, 5.2, 2), (1, 0.1, 1), (8, 0.1, None)]
+)
+def test_threads_on_busy_cores_are_warned_of(jobs, idle, advice, monkeypatch):
+    warnings = []
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    for name, value in ("blas_threads", 8), ("usable_cores", 8), ("idle_cores", idle):
+        monkeypatch.setattr(cores, name, lambda value=value: value)
+    monkeypatch.setattr(cores.log, "warning", warnings.append)
+    cores.warn_of_busy_cores(jobs)
+    assert [text.split()[-1] for text in warnings] == ([f"OMP_NUM_THREADS={advice}."] if advice else [])
+
+
+def test_the_script_installs_again_only_when_a_copy_hides_the_checkout(tmp_path):
+    python, copy = tmp_path / "bin/python", tmp_path / "lib/python3.11/site-packages/repro/__init__.py"
+    python.parent.mkdir()
+    python.write_text('#!/bin/sh\necho "$*"\n')
+    python.chmod(0o755)
+
+    def installs():
+        command = ["bash", "-c", f'set -euo pipefail; source "{SCRIPTS}/environment.sh"; prepare 2>&1']
+        return b"pip install" in subprocess.check_output(command, env=os.environ | {"REPRO_VENV": tmp_path})
+
+    assert installs() and not installs()
+    copy.parent.mkdir(parents=True)
+    copy.touch()
+    assert installs()
 
 
 def test_the_demo_from_another_folder(tmp_path):

@@ -10,6 +10,7 @@ from repro.files import remove_unfinished, write_json
 from repro.framework import CPU, Device, chainer, choose_device, gpu_number
 from repro.metrics.java import check_java
 from repro.papers import load_recipe
+from repro.pipeline.cores import warn_of_busy_cores
 from repro.pipeline.doctor import Finding, attempt, describe_device, examine
 from repro.pipeline.fetch import Consent, fetch_data
 from repro.pipeline.figures import store_figures
@@ -129,6 +130,8 @@ def run_recipes(sources: Sequence[str], options: Options) -> Iterator[tuple[RunF
     gpu_number(options.device)  # refuses a misspelling, under --slurm too
     device = choose_device(options.device) if slurm is None else CPU  # each node chooses its own
     log.info(f"device: {describe_device(device) if slurm is None else options.device}")
+    if slurm is None and device == CPU:
+        warn_of_busy_cores(options.jobs)
     fetched = fetch_data([plan for plan, _ in plans], options.consent)
     workshops = [_prepare(plan, run, device, options) for plan, (_, run) in zip(fetched, plans, strict=True)]
     while workshops:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from repro.framework import cuda
 from repro.papers.base import Job
+from repro.pipeline.cores import threads_for_each
 from repro.pipeline.jobs import Workshop
 from repro.processes import die_with_parent
 from repro.progress import console, log, progress_bar
-from repro.runs.provenance import usable_cores
 from repro.training.loop import describe_epoch
 
 Failures = dict[str, str]  # by a job's title, the cause
@@ -105,6 +105,7 @@ def worker_devices(workshop: Workshop, request: str, count: int) -> list[str]:
 def run_side_by_side(workshop: Workshop, request: str, count: int) -> Failures:
     failures: Failures = {}
     waiting, idle = workshop.unfinished(), worker_devices(workshop, request, count)
+    threads = threads_for_each(count)
     running: dict[subprocess.Popen[bytes], tuple[Job, int, str]] = {}
     try:
         with watching(workshop, list(waiting)) as look:
@@ -115,11 +116,7 @@ def run_side_by_side(workshop: Workshop, request: str, count: int) -> Failures:
                     elif idle and workshop.foundation(job, seed) is not None:
                         waiting.remove((job, seed))
                         device = idle.pop(0)
-                        running[_start(workshop, job, seed, device, max(1, usable_cores() // count))] = (
-                            job,
-                            seed,
-                            device,
-                        )
+                        running[_start(workshop, job, seed, device, threads)] = job, seed, device
                 time.sleep(SECONDS_BETWEEN_LOOKS)
                 for process in [process for process in running if process.poll() is not None]:
                     job, seed, device = running.pop(process)
