@@ -140,5 +140,6 @@ def build_parser() -> ArgumentParser:
     score.add_argument(
         "--metrics", type=names, metavar="A,B", help="default: BLEU and CIDEr, and under coco METEOR"
     )
+    score.add_argument("--subset", action="store_true", help="score only the images that have a result")
     score.add_argument("--json", action="store_true")
     return parser

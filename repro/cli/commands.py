@@ -147,9 +147,8 @@ def caption(arguments: Namespace) -> int:
 def score(arguments: Namespace) -> int:
     from repro.metrics.files import score_files
 
-    found = score_files(
-        arguments.references, arguments.results, arguments.lang, arguments.protocol, arguments.metrics
-    )
+    chosen = arguments.lang, arguments.protocol, arguments.metrics, arguments.subset
+    found = score_files(arguments.references, arguments.results, *chosen)
     lines = (
         f"{key:19} {value:.4f}" if isinstance(value, float) else f"{key:19} {value}"
         for key, value in found.items()

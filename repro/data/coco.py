@@ -62,17 +62,26 @@ def read_captions(entry: Entry, need_file_names: bool = True) -> CaptionFile:
     return CaptionFile({id: captions[id] for id in [*names, *captions] if id in captions}, names)
 
 
-def read_results(entry: Entry, expected: Collection[ImageId]) -> list[str]:
-    """One caption for each expected image, in that order. The overlap alone is never scored."""
+def _results_by_image(entry: Entry, problems: list[str]) -> dict[ImageId, list[str]]:
     items = parse_json(entry.text(), entry)
     if not isinstance(items, list):
         raise InputError(f'{entry} is not a list of {{"image_id", "caption"}}. Give a COCO results file.')
+    return _captions_by_image(items, "result", problems)
+
+
+def images_with_results(entry: Entry) -> Collection[ImageId]:
+    return _results_by_image(entry, []).keys()
+
+
+def read_results(entry: Entry, expected: Collection[ImageId], otherwise: str = "") -> list[str]:
+    """One caption for each expected image, in that order. The overlap alone is never scored."""
     problems: list[str] = []
-    captions, known = _captions_by_image(items, "result", problems), set(expected)
+    captions, known = _results_by_image(entry, problems), set(expected)
     problems += [f"image {id} has no result" for id in expected if id not in captions]
     problems += [f"image {id} has no references" for id in captions if id not in known]
     problems += [f"image {id} has {len(texts)} results" for id, texts in captions.items() if len(texts) > 1]
-    refuse_any(problems, f"{entry} does not match the references", "Give exactly one result for each image.")
+    advice = f"Give exactly one result for each image. {otherwise}".strip()
+    refuse_any(problems, f"{entry} does not match the references", advice)
     return [captions[id][0] for id in expected]
 
 

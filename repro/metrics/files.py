@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from repro.data.coco import read_captions, read_results
+from repro.data.coco import images_with_results, read_captions, read_results
 from repro.data.folder import Entry
 from repro.errors import InputError
 from repro.metrics.scoring import METRICS, Texts, cleaned, measure, scores, signature
@@ -14,14 +14,22 @@ from repro.text.tokenizers import TOKENIZERS
 
 
 def score_files(
-    references_path: Path, results_path: Path, language: str, protocol: str, metrics: Sequence[str] | None
+    references_path: Path,
+    results_path: Path,
+    language: str,
+    protocol: str,
+    metrics: Sequence[str] | None,
+    subset: bool,
 ) -> dict[str, Any]:
     """Candidates are taken as tokens with spaces between them, as `run` writes them."""
     metrics = metrics or [metric for metric in METRICS if metric != "meteor" or protocol == "coco"]
     if unknown := [metric for metric in metrics if metric not in METRICS]:
         raise InputError(f"there is no metric {unknown[0]!r}. The metrics are {', '.join(METRICS)}.")
     captions = read_captions(Entry(references_path), need_file_names=False).captions
-    candidates = read_results(Entry(results_path), captions)
+    if subset and (present := images_with_results(Entry(results_path))):
+        captions = {id: texts for id, texts in captions.items() if id in present}
+    hint = "" if subset else "--subset leaves out the images that have none."
+    candidates = read_results(Entry(results_path), captions, hint)
     japanese = canonical_language(language) == "jp"
     tokenizer = "tinysegmenter" if japanese else "treebank" if protocol == "original" else "none"
 
