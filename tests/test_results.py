@@ -70,7 +70,7 @@ def test_the_readmes_figures(name):
 @pytest.mark.parametrize("name", ["beam-1", "single-update"])
 def test_the_measured_departures(name):
     page = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
-    cells = table(f"departures/{name}.zip", "flickr7k-tokens/archive.zip")["cells"]
+    cells = table(f"departures/{name}.zip", "departures/baseline.zip")["cells"]
     measured = [cell for cell in cells if cell["metric"] == "cider" and cell["ours"] is not None]
     assert measured
     for cell in measured:
