@@ -112,7 +112,7 @@ def main() -> int:
     except InputError as error:
         parser.error(str(error))
     except ModuleNotFoundError as error:
-        parser.error(f"{error}. Install the peer with pip install '.[benchmark]' in the checkout.")
+        parser.error(f"{error}. Install the peer with pip install -e '.[benchmark]' in the checkout.")
     if arguments.json:
         print(json.dumps(results))
     return 0

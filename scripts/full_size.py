@@ -19,6 +19,7 @@ import numpy as np
 import psutil
 
 from repro.data.corpus import SPLITS, Dataset
+from repro.errors import InputError
 from repro.framework import Device, choose_device
 from repro.papers import load_recipe
 from repro.papers.base import Corpus, Job, Materials
@@ -148,7 +149,10 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=31_014)
     parser.add_argument("--steps", type=int, default=10)
     arguments = parser.parse_args()
-    device = choose_device(arguments.device)
+    try:
+        device = choose_device(arguments.device)
+    except InputError as error:
+        parser.error(str(error))
     if arguments.what == "stream":
         print(json.dumps(stream(device, arguments.images, arguments.steps)))
     else:

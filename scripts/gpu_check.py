@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from repro.errors import InputError
 from repro.files import write_json
 from repro.framework import chainer, choose_device
 from repro.runs.provenance import provenance
@@ -64,7 +65,13 @@ def run_step(arguments: list[str], limit: int) -> dict[str, Any]:
 
 
 def main(target: str, device: str) -> int:
-    report = provenance(["scripts/gpu_check.sh"], chainer.__version__, choose_device(device).gpu_name())
+    try:
+        gpu_name = choose_device(device).gpu_name()
+    except InputError as error:
+        cause = str(error).splitlines()[0]
+        print(f"error: {cause}\n`scripts/gpu_check.sh FILE cpu` rehearses without a GPU.", file=sys.stderr)
+        return 2
+    report = provenance(["scripts/gpu_check.sh"], chainer.__version__, gpu_name)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(REPRO_TEST_DEVICE=device, REPRO_CACHE=f"{scratch}/cache", HF_HUB_OFFLINE="1")
         report |= {"device": device, "steps": {}}
