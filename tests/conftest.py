@@ -13,9 +13,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """No test touches the user's cache, or the network."""
+def private_folders(tmp_path_factory):
+    """No test touches the network, the user's cache, or the `runs` and `data` in their working folder."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("working"))
         patch.setenv("REPRO_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hub")))
