@@ -37,16 +37,17 @@ class Oracle:
 
 
 @pytest.fixture(scope="session")
-def oracle():
-    return Oracle(Path(os.environ.get("REPRO_ORACLE_DIR") or Path(__file__).with_name("oracle")))
+def oracle(pytestconfig):
+    folder = os.environ.get("REPRO_ORACLE_DIR") or Path(__file__).with_name("oracle")
+    return Oracle(pytestconfig.invocation_params.dir / folder)
 
 
 @pytest.fixture(scope="session")
-def real_data():
-    folder = os.environ.get("REPRO_TEST_DATA")
-    if not folder or not Path(folder).is_dir():
+def real_data(pytestconfig):
+    name = os.environ.get("REPRO_TEST_DATA")
+    if not name or not (folder := pytestconfig.invocation_params.dir / name).is_dir():
         pytest.skip("REPRO_TEST_DATA does not name a data folder with Multi30K")
-    return Path(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")
