@@ -16,7 +16,8 @@ def threads_for_each(jobs: int) -> int:
 
 
 def idle_cores() -> float:
-    return min(usable_cores(), psutil.cpu_count() * (1 - psutil.cpu_percent(SECONDS_WATCHED) / 100))
+    loads = psutil.cpu_percent(SECONDS_WATCHED, percpu=True)
+    return min(usable_cores(), sum(1 - percent / 100 for percent in loads))
 
 
 def warn_of_busy_cores(jobs: int) -> None:
