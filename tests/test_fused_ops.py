@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from repro.framework import CPU, F, L, chainer, to_host
-from repro.ops import node, threads
+from repro.ops import products, threads
 from repro.ops.adam import ClippedAdam
 from repro.ops.convolution import average_to_grid, convolve, max_pool
 from repro.ops.embedding import embed_and_project
@@ -192,10 +192,21 @@ def test_convolution_by_tiles(side):
 @pytest.mark.parametrize("rows", [1, 3, 20, 70])
 @pytest.mark.parametrize("in_place", [True, False])
 def test_every_route_of_the_product(rows, in_place, monkeypatch):
-    monkeypatch.setattr(node, "multiplies_small_matrices_in_place", lambda: in_place)
+    monkeypatch.setattr(products, "multiplies_small_matrices_in_place", lambda: in_place)
     x, square = draw((rows, 600), (600, 600))
     for matrix in square, square.T, square[:-1].T:
-        assert_allclose(node.product(x, matrix), x @ matrix, atol=1e-3)
+        assert_allclose(products.product(x, matrix), x @ matrix, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(1536, 96), (512, 32), (1024, 40), (600, 64)])
+@pytest.mark.parametrize("most_rows", [32, 128])
+def test_a_matrix_in_tiles_serves_every_step(shape, most_rows, monkeypatch):
+    monkeypatch.setattr(products, "multiplies_small_matrices_in_place", lambda: True)
+    monkeypatch.setattr(threads, "CACHED_NUMBERS", 1)
+    x, matrix = draw((most_rows, shape[0]), shape)
+    multiply = products.multiplier(matrix, most_rows)
+    for rows in 1, 7, most_rows:
+        assert_allclose(multiply(x[:rows]), x[:rows] @ matrix, atol=1e-3)
 
 
 def test_threads_change_no_bit(monkeypatch):

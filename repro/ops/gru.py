@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from repro.framework import Array, Variable, array_module
 from repro.ops.cells import gru_cell, gru_cell_gradient
-from repro.ops.node import FusedNode, product
+from repro.ops.node import FusedNode
 from repro.ops.packing import Packing
+from repro.ops.products import multiplier, product
 
 
 class _GRU(FusedNode):
@@ -28,11 +29,12 @@ class _GRU(FusedNode):
         xp = array_module(self.kept)
         before, d_h = xp.concatenate(self.before), xp.zeros_like(self.before[0])
         d_input, d_state = xp.empty((2, len(before), len(self.weights)), before.dtype)
+        through_weights = multiplier(self.weights, len(d_h))
         for rows, count in reversed(self.packing.steps):
             live = d_h[:count]
             outputs = live, d_input[rows], d_state[rows]
             gru_cell_gradient(self.kept[:, rows], before[rows], upstream[0][rows], *outputs)
-            live += product(d_state[rows], self.weights)
+            live += through_weights(d_state[rows])
         return d_input, d_state.T @ before, d_state.sum(0)
 
 

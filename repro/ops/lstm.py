@@ -12,8 +12,9 @@ import numpy as np
 from repro.framework import Array, Variable, array_module, chainer
 from repro.ops.attention import AttentionGradient, Slots, attend
 from repro.ops.cells import lstm_cell, lstm_cell_gradient
-from repro.ops.node import FusedNode, product
+from repro.ops.node import FusedNode
 from repro.ops.packing import Packing
+from repro.ops.products import multiplier, product
 
 
 class Attended(NamedTuple):
@@ -90,16 +91,18 @@ class _AttentiveLSTM(FusedNode):
         sums = [AttentionGradient(slots) for slots, _ in self.memories]
         columns = np.cumsum([0, *(slots.values.shape[2] for slots, _ in self.memories)]).tolist()
         d_earlier = [d_h, *(d_states[rows] for rows, _ in self.packing.steps)]  # of the h that each step read
+        through_weights = multiplier(self.weights, len(d_h))
+        through_queries = [multiplier(query, len(d_h)) for _, query in self.memories]
         for step, (rows, count) in reversed(list(enumerate(self.packing.steps))):
             (_, c_before, gates, kept), d_before = self.history[step], d_earlier[step][:count]
             lstm_cell_gradient(gates, c_before, self.cells[rows], d_states[rows], d_c[:count], d_gates[rows])
-            d_inputs = product(d_gates[rows], self.weights)
+            d_inputs = through_weights(d_gates[rows])
             d_joined.append(d_inputs)
             d_before += d_inputs[:, -units:]
-            for m, (_, query) in enumerate(self.memories):
+            for m, through_query in enumerate(through_queries):
                 weights, d_weights = self.attentions[m][rows], d_attentions[m][rows]
                 sums[m].step(kept[m], weights, d_weights, d_inputs, columns[m], d_queries[m][rows])
-                d_before += product(d_queries[m][rows], query)
+                d_before += through_query(d_queries[m][rows])
         joined = self.joined if self.memories else xp.concatenate([h for h, *_ in self.history])
         gradients = [d_gates, d_h, d_c, d_gates.T @ joined]
         for m, d_query in enumerate(d_queries):
