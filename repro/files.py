@@ -1,6 +1,5 @@
 """Reading and writing files: one decoder for text, and writes that happen whole or not at all."""
 
-import codecs
 import hashlib
 import json
 import os
@@ -48,16 +47,11 @@ def read_limited(stream: IO[bytes], name: object, limit: int) -> bytes:
 
 
 def decode(raw: bytes, name: object) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark."""
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = raw.decode(encoding)
+        return raw.decode(json.detect_encoding(raw))  # UTF-8, -16 or -32, with a byte-order mark or without
     except UnicodeDecodeError as error:
-        line = raw.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
         raise InputError(f"{name}, line {line}: undecodable bytes. Save the file as UTF-8.") from error
-    if "\0" in text:
-        raise InputError(f"{name} holds NUL bytes, so it is not UTF-8 text. Save the file as UTF-8.")
-    return text
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:

@@ -44,6 +44,7 @@ chainer = _import_chainer()
 F, L, cuda = chainer.functions, chainer.links, chainer.backends.cuda
 Array = Any  # of NumPy or of CuPy
 Variable = Any  # chainer.Variable, which has no type annotations
+Optimizer = Any  # chainer.Optimizer
 Chain: Any = chainer.Chain
 FunctionNode: Any = chainer.FunctionNode
 
@@ -75,6 +76,9 @@ class Device:
         if self.gpu is None:
             return None
         return cuda.cupy.cuda.runtime.getDeviceProperties(self.gpu)["name"].decode()
+
+    def works(self) -> bool:
+        return self.gpu is None or _open_gpu(self.gpu) is None
 
     def synchronize(self) -> None:
         if self.gpu is not None:

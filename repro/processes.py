@@ -1,4 +1,4 @@
-"""Child processes and threads that do not outlive their purpose."""
+"""The threads that we may use, and children that do not outlive their purpose."""
 
 import ctypes
 import signal
@@ -6,8 +6,23 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
+
+import numpy  # noqa: F401  (its BLAS must be loaded before it is looked for)
+from threadpoolctl import ThreadpoolController
 
 PR_SET_PDEATHSIG = 1
+
+
+@cache
+def blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def blas_threads() -> int:
+    """The threads that NumPy's products may use, which OMP_NUM_THREADS limits."""
+    return max((library["num_threads"] for library in blas().info()), default=1)
 
 
 def die_with_parent() -> Callable[[], object] | None:

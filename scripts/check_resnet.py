@@ -13,10 +13,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from repro.backend import Backend
 from repro.framework import CPU
+from repro.ops.backend import FusedBackend
 from repro.papers import load_recipe
-from repro.vision.extraction import Extractor
-from repro.vision.resnet import normalise
+from repro.vision.extraction import Extractor, decode_input
 from repro.vision.weights import load_weights, locate_weights
 
 TOLERANCE = 1e-3
@@ -58,12 +59,13 @@ def main(weights: str, *images: str) -> int:
     worst = 0.0
     for recipe, path in ("artificial-tokens", locate_weights(weights, Path())), ("cycle-attn", None):
         vision = load_recipe(recipe).vision
-        extractor = Extractor(vision, path, CPU)
-        pixels = np.stack([extractor.decode(Path(image).read_bytes(), image) for image in images])
+        pixels = np.stack([decode_input(Path(image).read_bytes(), image, vision) for image in images])
         theirs = torch_features(load_weights(vision.architecture, path).tensors, pixels, vision.grid)
-        error = np.abs(extractor.resnet.extract(normalise(pixels, caffe=False), vision.grid) - theirs).max()
-        print(f"{vision.architecture}: largest value {theirs.max():.1f}, largest difference {error:.1e}")
-        worst = max(worst, error)
+        for backend in Backend(CPU), FusedBackend(CPU):
+            error = np.abs(Extractor(vision, path, backend).unrounded(pixels) - theirs).max()
+            found = f"largest value {theirs.max():.1f}, largest difference {error:.1e}"
+            print(f"{vision.architecture}, {backend.ops}: {found}")
+            worst = max(worst, error)
     return int(not worst <= TOLERANCE)
 
 

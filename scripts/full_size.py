@@ -18,15 +18,18 @@ from typing import Any
 import numpy as np
 import psutil
 
+from repro.backend import Backend
 from repro.data.corpus import SPLITS, Dataset
 from repro.errors import InputError
-from repro.framework import Device, choose_device
+from repro.framework import choose_device
+from repro.ops.backend import FusedBackend
 from repro.papers import load_recipe
-from repro.papers.base import Corpus, Job, Materials
+from repro.papers.base import CaptionTask, Corpus, Job, TrainingData
 from repro.pipeline.jobs import untrained
 from repro.pipeline.plan import Plan
+from repro.preflight.sample import random_features
 from repro.training.loop import make_optimizer, run_updates, train
-from repro.vision.extraction import IMAGES_PER_SHARD, storage_type
+from repro.vision.extraction import IMAGES_PER_SHARD
 from repro.vision.store import FeatureStore
 from repro.vision.table import FeatureTable
 
@@ -58,11 +61,11 @@ def synthetic_plan(name: str, share: float) -> Plan:
                 splits[split][f"{split}{image}"] = [
                     [f"{key}{word}" for word in caption] for caption in captions
                 ]
-        plan.corpus.datasets[key] = Dataset(key.removesuffix("+"), splits, {}, 0)
+        plan.corpus.datasets[key] = Dataset(key.removesuffix("+"), splits, {}, 0, "whitespace")
     return plan
 
 
-def make_task(plan: Plan, job: Job, features: FeatureTable, device: Device) -> Any:
+def make_task(plan: Plan, job: Job, features: FeatureTable, backend: Backend) -> CaptionTask:
     sets, every_word = SIZES[plan.recipe.paper][1], replace(plan)
     every_word.corpus = Corpus()
     for key, data in plan.corpus.datasets.items():
@@ -70,39 +73,44 @@ def make_task(plan: Plan, job: Job, features: FeatureTable, device: Device) -> A
         every_word.corpus.datasets[key] = replace(
             data, splits={"train": {"": [words] * plan.recipe.text.min_count}}
         )
-    upstream = untrained(every_word, plan.all_jobs[job.needs], 0, device) if job.needs else None
-    materials = Materials(plan.recipe, plan.corpus.datasets, features, device)
-    return plan.paper.task(job, untrained(every_word, job, 0, device), materials, upstream)
+    upstream = untrained(every_word, plan.all_jobs[job.needs], 0, backend) if job.needs else None
+    training_data = TrainingData(plan.recipe, plan.corpus.datasets, features)
+    return plan.paper.task(job, untrained(every_word, job, 0, backend), training_data, upstream)
 
 
-def random_features(plan: Plan, count: int) -> np.ndarray:
-    shape = count, plan.recipe.vision.grid**2, 2048
-    return np.random.default_rng(0).random(shape, np.float32).astype(storage_type(plan.recipe.vision))
-
-
-def project(name: str, device: Device, share: float) -> dict[str, Any]:
+def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
     plan, jobs = synthetic_plan(name, share), {}
-    grids = {str(row): grid for row, grid in enumerate(random_features(plan, DISTINCT_GRIDS))}
-    features = FeatureTable(grids, {n: str(i % len(grids)) for i, n in enumerate(plan.image_names)}, device)
+    grids = {str(row): grid for row, grid in enumerate(random_features(plan.recipe.vision, DISTINCT_GRIDS))}
+    features = FeatureTable(grids, {n: str(i % len(grids)) for i, n in enumerate(plan.image_names)}, backend)
     for job in plan.jobs:
-        task, random = make_task(plan, job, features, device), np.random.default_rng(0)
-        adam, batches = make_optimizer(task, plan.recipe.train), task.batches(1, random)
+        task, random = make_task(plan, job, features, backend), np.random.default_rng(0)
+        adam, batches = make_optimizer(task, plan.recipe.train, backend), task.batches(1, random)
         run_updates(task, adam, batches[:1], features, random)  # compiles the kernels
         task.validate()  # and writes the English, which a run does once
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
             checkpoint = train(
-                task, features, plan.recipe.train.model_copy(update={"epochs": 1}), Path(folder), job.name, 0
+                task,
+                features,
+                plan.recipe.train.model_copy(update={"epochs": 1}),
+                backend,
+                Path(folder),
+                job.name,
+                0,
             )
-            whole, scaling = time.perf_counter() - began, checkpoint.history[0]["seconds"]
+            whole, scaling = time.perf_counter() - began, checkpoint.history[0].seconds
         # Updates and validation grow with the data. Writing the checkpoint does not.
         jobs[job.name] = {"timed_seconds": whole, "epoch_seconds": scaling / share + max(0, whole - scaling)}
     minutes = sum(job["epoch_seconds"] for job in jobs.values()) * plan.recipe.train.epochs / 60
-    peak = None if device.gpu is None else device.xp.get_default_memory_pool().total_bytes() / 1e9
+    peak = (
+        None
+        if backend.device.gpu is None
+        else backend.device.xp.get_default_memory_pool().total_bytes() / 1e9
+    )
     return {"share": share, "jobs": jobs, "minutes_without_early_stopping": minutes, "gpu_pool_gb": peak}
 
 
-def stream(device: Device, images: int, steps: int) -> dict[str, Any]:
+def stream(backend: Backend, images: int, steps: int) -> dict[str, Any]:
     plan, peak = synthetic_plan("cycle-attn", images / sum(SIZES["cycle-attn"][0])), [0]
 
     def watch() -> None:
@@ -115,21 +123,21 @@ def stream(device: Device, images: int, steps: int) -> dict[str, Any]:
         store, names, shard = (
             FeatureStore("synthetic"),
             plan.image_names,
-            random_features(plan, IMAGES_PER_SHARD),
+            random_features(plan.recipe.vision, IMAGES_PER_SHARD),
         )
         for start in range(0, len(names), len(shard)):
             store.add(names[start : start + len(shard)], shard[: len(names) - start])
         threading.Thread(target=watch, daemon=True).start()
         features, random = (
-            FeatureTable(store, {name: name for name in names}, device),
+            FeatureTable(store, {name: name for name in names}, backend),
             np.random.default_rng(0),
         )
-        task = make_task(plan, plan.all_jobs["cycle-attn+"], features, device)
+        task = make_task(plan, plan.all_jobs["cycle-attn+"], features, backend)
         batches = task.batches(1, random)
         for batch in batches:  # a whole epoch's reading, without its hours of arithmetic
             features.fetch([example.image for example in batch])
         began = time.perf_counter()
-        run_updates(task, make_optimizer(task, plan.recipe.train), batches[:steps], features, random)
+        run_updates(task, make_optimizer(task, plan.recipe.train, backend), batches[:steps], features, random)
         seconds = (time.perf_counter() - began) / len(batches[:steps])
     return {
         "images": len(names),
@@ -145,18 +153,19 @@ def main() -> None:
     )
     parser.add_argument("what", choices=["project", "stream"])
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--ops", choices=["fused", "stock"], default="fused")
     parser.add_argument("--share", type=float, default=0.1, help="of each split that is timed")
     parser.add_argument("--images", type=int, default=31_014)
     parser.add_argument("--steps", type=int, default=10)
     arguments = parser.parse_args()
     try:
-        device = choose_device(arguments.device)
+        backend = (FusedBackend if arguments.ops == "fused" else Backend)(choose_device(arguments.device))
     except InputError as error:
         parser.error(str(error))
     if arguments.what == "stream":
-        print(json.dumps(stream(device, arguments.images, arguments.steps)))
+        print(json.dumps(stream(backend, arguments.images, arguments.steps)))
     else:
-        print(json.dumps({name: project(name, device, arguments.share) for name in SIZES}))
+        print(json.dumps({name: project(name, backend, arguments.share) for name in SIZES}))
 
 
 if __name__ == "__main__":

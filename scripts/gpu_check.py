@@ -25,7 +25,7 @@ def steps(device: str, scratch: str) -> dict[str, tuple[int, list[str]]]:
     return {
         "numpy_against_cupy": (100, [*PYTEST, "tests/test_gpu.py", "tests/test_fused_ops.py"]),
         "oracle": (60, [*PYTEST, "-m", "oracle", *map(str, sorted(Path("tests").glob("test_oracle_*.py")))]),
-        "demo": (80, [*demo, *WITHOUT_JAVA]),
+        "demo": (80, [*demo, *WITHOUT_JAVA, "--ops", "fused"]),
         "benchmark": (
             110,
             ["scripts/benchmark.py", "--json", "--device", device, *["token_train"] * rehearsal],
@@ -71,7 +71,7 @@ def main(target: str, device: str) -> int:
         cause = str(error).splitlines()[0]
         print(f"error: {cause}\n`scripts/gpu_check.sh FILE cpu` rehearses without a GPU.", file=sys.stderr)
         return 2
-    report = provenance(["scripts/gpu_check.sh"], chainer.__version__, gpu_name)
+    report = provenance(["scripts/gpu_check.sh"], chainer.__version__, gpu_name).as_json()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(REPRO_TEST_DEVICE=device, REPRO_CACHE=f"{scratch}/cache", HF_HUB_OFFLINE="1")
         report |= {"device": device, "steps": {}}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from tests.support import TINY_CYCLE, TINY_TOKENS, run_cli
+from tests.support import BACKENDS, DEVICE, TINY_CYCLE, TINY_TOKENS, run_cli
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,6 +22,17 @@ def private_folders(tmp_path_factory):
         patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hub")))
         patch.setenv("REPRO_DOWNLOADS", os.devnull)
         yield
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def ops(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def backend(ops):
+    """Each of the two, on the device under test."""
+    return BACKENDS[ops](DEVICE)
 
 
 class Oracle:

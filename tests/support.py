@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from repro.backend import Backend
 from repro.files import file_digest
 from repro.framework import choose_device
+from repro.ops.backend import FusedBackend
 
 COMMAND = [sys.executable, "-m", "repro"]
 DEVICE = choose_device(os.environ.get("REPRO_TEST_DEVICE", "cpu"))  # for the `oracle` tests
+BACKENDS = {"stock": Backend, "fused": FusedBackend}
 
 
 def sets(*settings):

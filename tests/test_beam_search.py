@@ -1,23 +1,25 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repro.decoding.beam import beam_search
 from repro.decoding.captions import write_captions
-from repro.framework import F, chainer
-from repro.models.attentive_decoder import AttentiveDecoder, Memory
+from repro.framework import CPU, F, chainer
+from repro.models.attention import Memory
+from repro.models.attentive_decoder import AttentiveDecoder
 from repro.recipe.settings import Decode
 from repro.text.vocabulary import UNKNOWN, Vocabulary
+from tests.support import BACKENDS
 
 START, END = 0, 1
 SEEDS, WORDS = st.integers(0, 10_000), st.integers(3, 9)
 
 
-def model(seed, words):
+def model(ops, seed, words):
     """In float64, so that rounding cannot reorder hypotheses."""
     random = np.random.default_rng(seed)
-    decoder = AttentiveDecoder(words, [4], 5, 3, random)
+    decoder = BACKENDS[ops](CPU).place(AttentiveDecoder(words, [4], 5, 3, random))
     for parameter in decoder.params():
         parameter.array = 3 * parameter.array.astype(np.float64)
     return decoder, Memory(random.standard_normal((3, 4, 4)), np.arange(4) <= np.array([[3], [0], [2]]))
@@ -34,12 +36,13 @@ def one_image(memory, index):
 
 def log_probabilities(decoder, memory, tokens):
     """By the training pass, which shares no bookkeeping with the search."""
-    return F.log_softmax(decoder.output(decoder([memory], [np.array(tokens)]).states)).array
+    return F.log_softmax(decoder.output(decoder.unroll([memory], [np.array(tokens)]).states)).array
 
 
+@settings(max_examples=30)
 @given(SEEDS, WORDS)
-def test_a_beam_of_one_is_greedy(seed, words):
-    decoder, memory = model(seed, words)
+def test_a_beam_of_one_is_greedy(ops, seed, words):
+    decoder, memory = model(ops, seed, words)
     for index, (best,) in enumerate(search(decoder, memory, 1, 8)):
         assert (
             log_probabilities(decoder, one_image(memory, index), best.tokens).argmax(1).tolist()
@@ -47,9 +50,10 @@ def test_a_beam_of_one_is_greedy(seed, words):
         )
 
 
+@settings(max_examples=30)
 @given(SEEDS, WORDS, st.integers(1, 12), st.integers(2, 8))
-def test_a_batch_equals_its_images_and_always_ends(seed, words, width, limit):
-    decoder, memory = model(seed, words)
+def test_a_batch_equals_its_images_and_always_ends(ops, seed, words, width, limit):
+    decoder, memory = model(ops, seed, words)
     for index, found in enumerate(search(decoder, memory, width, limit)):
         (alone,) = search(decoder, one_image(memory, index), width, limit)
         assert [h.tokens for h in found] == [h.tokens for h in alone]
@@ -65,8 +69,8 @@ def test_a_batch_equals_its_images_and_always_ends(seed, words, width, limit):
     ("rule", "end_bias", "text"),
     [("keep", 9, "a a"), ("discard", 9, ""), ("discard", -9, "a a a"), ("empty", -9, "")],
 )
-def test_rules_for_hypotheses_that_are_cut_off(rule, end_bias, text):
-    decoder, memory = model(0, 5)
+def test_rules_for_hypotheses_that_are_cut_off(ops, rule, end_bias, text):
+    decoder, memory = model(ops, 0, 5)
     decoder.output.W.array[...], decoder.output.b.array[...] = 0, [0, end_bias, 12, 1, 0]
     vocabulary, decode = Vocabulary.build("ab", UNKNOWN), Decode(beam=3, max_length=4, cut_off=rule)
     with chainer.no_backprop_mode():

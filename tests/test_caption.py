@@ -73,7 +73,7 @@ def test_nothing_is_unpickled(tmp_path):
 
 
 @pytest.mark.oracle
-def test_the_authors_decoder_with_their_feature_files(oracle, tmp_path):
+def test_the_authors_decoder_with_their_feature_files(oracle, ops, tmp_path):
     cases = [
         c
         for c in oracle.json("beam")["cases"]
@@ -83,7 +83,7 @@ def test_the_authors_decoder_with_their_feature_files(oracle, tmp_path):
         np.savez(tmp_path / f"{case['feature']}.npz", oracle.npz("beam")["features"][case["feature"]])
     model, words = oracle.folder / "decoder.model", ["--vocab", oracle.folder / "decoder_vocab.json"]
     found = caption(
-        model, *(tmp_path / f"{case['feature']}.npz" for case in cases), *words, "--lang", "jp"
+        model, *(tmp_path / f"{case['feature']}.npz" for case in cases), *words, "--lang", "jp", "--ops", ops
     ).json()
     assert cases and [entry["caption"] for entry in found] == [case["scored_text"] for case in cases]
     caption(model, oracle.folder / "image_wide.png", *words).refuses("--weights")

@@ -4,6 +4,7 @@ import pytest
 
 from repro.data.corpus import split_as_in_2017
 from repro.papers import PAPERS
+from repro.papers.artificial_tokens.corpus import LoggedCounts
 from tests.support import DEMO_VISION, load, run_cli, save, sets, write_coco_images
 
 NAMES = {id: f"COCO_train2014_{id:012}.jpg" for id in range(1, 15)}
@@ -40,7 +41,7 @@ def coco(ids, captions):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setitem(PAPERS["artificial-tokens"].reported, "data", LOGGED)
+    monkeypatch.setattr(PAPERS["artificial-tokens"].reported, "data", LoggedCounts(**LOGGED))
     save(tmp_path / "captions_train2014.json", coco(NAMES, ["A dog, a cat."]))
     save(tmp_path / "yjcaptions26k_clean.json", coco(SHARED[::-1], ["犬がいます。"] * 2))
     write_coco_images(tmp_path / "train2014", NAMES.values())
@@ -91,7 +92,7 @@ def test_other_counts_warn_with_the_likely_cause(run, change, cause):
     ],
 )
 def test_data_that_is_not_all_of_the_papers(run, change, reason, monkeypatch):
-    monkeypatch.setitem(PAPERS["artificial-tokens"].reported, "data", LOGGED | change)
+    monkeypatch.setattr(PAPERS["artificial-tokens"].reported, "data", LoggedCounts(**LOGGED | change))
     assert reason in load(run("artificial-tokens")[1] / "table1.json")["reasons"][0]
 
 

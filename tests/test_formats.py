@@ -20,7 +20,7 @@ NASTY = "=1+1 <script>alert(1)</script> & 50% | a_b $x^2$ \\end{document} [red]#
 @pytest.fixture
 def nasty_run(cycle_run, tmp_path):
     run = RunFolder(shutil.copytree(cycle_run, tmp_path / "run"))
-    settings, figures = run.settings(), load(run.path / "figures.json")
+    settings, figures = run.recipe().settings(), load(run.path / "figures.json")
     settings["data"]["name"] = figures["samples"][0]["captions"][0]["text"] = figures["attention"][0][
         "words"
     ][0] = NASTY

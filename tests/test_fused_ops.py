@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from repro.backend import Backend
 from repro.framework import CPU, F, L, chainer, to_host
+from repro.models.packing import Packing
 from repro.ops import products, threads
-from repro.ops.adam import ClippedAdam
+from repro.ops.backend import FusedBackend
 from repro.ops.convolution import average_to_grid, convolve, max_pool
 from repro.ops.embedding import embed_and_project
 from repro.ops.gru import gru
 from repro.ops.lstm import Attended, lstm
-from repro.ops.packing import Packing
+from repro.ops.packing import longest_first, unpack
 from repro.ops.softmax import top_words, word_loss
 from repro.ops.winograd import transform_kernel
-from repro.vision.table import widen
+from tests.small_models import SmallModel
 from tests.support import DEVICE
-from tests.test_gpu import Family
 
 UNITS = 3
 BATCHES = pytest.mark.parametrize("lengths", [[2, 4, 1, 4, 3], [1, 1], [3], [1]], ids=str)
@@ -26,6 +27,15 @@ put = DEVICE.xp.asarray
 def draw(*shapes):
     random = np.random.default_rng(0)
     return [random.standard_normal(shape).astype(np.float32) for shape in shapes]
+
+
+def check_numerically(fused, inputs):
+    wide = tuple(put(x.astype(np.float64)) for x in inputs)
+    upstream = tuple(
+        put(np.array(g, np.float64)) for g in draw(*(y.shape for y in fused(*map(chainer.Variable, wide))))
+    )
+    np.random.seed(0)  # gradient_check draws its direction here
+    chainer.gradient_check.check_backward(fused, wide, upstream, eps=1e-5, atol=1e-6, rtol=1e-5)
 
 
 def check(fused, stock, inputs):
@@ -39,25 +49,17 @@ def check(fused, stock, inputs):
     for found, wanted in pairs + [(a.grad, b.grad) for a, b in zip(ours, theirs, strict=True)]:
         assert found.dtype == np.float32
         assert_allclose(to_host(found), 0 if wanted is None else wanted, atol=1e-4, rtol=1e-4)
-
-    wide = [tuple(put(np.array(x, np.float64)) for x in arrays) for arrays in (inputs, upstream)]
-    np.random.seed(0)  # gradient_check draws its direction here
-    chainer.gradient_check.check_backward(fused, *wide, eps=1e-5, atol=1e-6, rtol=1e-5)
+    check_numerically(fused, inputs)
 
 
 def rows_of(packing, sentence):
     return np.flatnonzero(packing.sentence == sentence)
 
 
-def packed(packing, by_sentence):
-    return F.stack(
-        [by_sentence[sentence][step] for sentence, step in zip(packing.sentence, packing.step, strict=True)]
-    )
-
-
 @BATCHES
 @pytest.mark.parametrize("channels", [[], [4], [4, 2]], ids=["plain", "one memory", "two memories"])
-def test_lstm(lengths, channels):
+def test_the_lstms_gradient(lengths, channels):
+    """test_models.py holds its values, and the GRU's, to stock Chainer's."""
     packing, count, slots = Packing(lengths), len(lengths), 3
     real = np.arange(slots) <= np.arange(count)[::-1, None]  # the last sentence has a single slot
     shapes = [(sum(lengths), 4 * UNITS), (count, UNITS), (count, UNITS), (4 * UNITS, sum(channels) + UNITS)]
@@ -69,41 +71,13 @@ def test_lstm(lengths, channels):
         states, attentions = lstm(packing, from_input, (h, c), weights, memories)
         return states, *attentions
 
-    def stock(from_input, first_h, first_c, weights, *rest):
-        outputs = [{} for _ in range(1 + len(channels))]
-        for rank, sentence in enumerate(packing.order):
-            h, c, size = first_h[rank][None], first_c[rank][None], real[rank].sum()
-            for row in rows_of(packing, sentence):
-                contexts, alphas = [], []
-                for values, keys, score, query in (rest[at : at + 4] for at in range(0, len(rest), 4)):
-                    alpha = F.softmax(F.linear(F.tanh(keys[rank, :size] + F.linear(h, query)), score[None]).T)
-                    contexts.append(alpha @ values[rank, :size])
-                    alphas.append(F.pad(alpha[0], (0, slots - size), "constant"))
-                gates = from_input[row][None] + F.linear(F.concat([*contexts, h]), weights)
-                enter, keep, news, show = F.split_axis(gates, 4, 1)
-                c, h = F.lstm(c, F.stack([news, enter, keep, show], 2).reshape(1, -1))  # Chainer interleaves
-                for output, value in zip(outputs, [h[0], *alphas], strict=True):
-                    output.setdefault(sentence, []).append(value)
-        return tuple(packed(packing, output) for output in outputs)
-
-    check(fused, stock, draw(*shapes))
+    check_numerically(fused, draw(*shapes))
 
 
 @BATCHES
-def test_gru(lengths):
-    packing = Packing(lengths)
-
-    def stock(from_input, weights, bias):
-        picks = [chainer.Variable(x) for x in np.split(np.eye(3 * UNITS, dtype=np.float32), 3)]
-        zeros = [chainer.Variable(np.zeros(UNITS, np.float32))] * 3
-        steps = [from_input[rows] for rows, _ in packing.steps]
-        parameters = [[*picks, *F.split_axis(weights, 3, 0)]], [[*zeros, *F.split_axis(bias, 3, 0)]]
-        start = np.zeros((1, len(lengths), UNITS), np.float32)
-        return (F.concat(F.n_step_gru(1, 0.0, chainer.Variable(start), *parameters, steps)[1], axis=0),)
-
-    check(
-        lambda *x: (gru(packing, *x),), stock, draw((sum(lengths), 3 * UNITS), (3 * UNITS, UNITS), 3 * UNITS)
-    )
+def test_the_grus_gradient(lengths):
+    inputs = draw((sum(lengths), 3 * UNITS), (3 * UNITS, UNITS), 3 * UNITS)
+    check_numerically(lambda *x: (gru(Packing(lengths), *x),), inputs)
 
 
 @BATCHES
@@ -117,7 +91,7 @@ def test_packing(lengths, backwards):
 
     inputs = draw((sum(lengths), 2), (len(lengths), 2))
     check(
-        lambda rows, each: (packing.unpack(rows, backwards), packing.longest_first(each) * 1), stock, inputs
+        lambda rows, each: (unpack(packing, rows, backwards), longest_first(packing, each) * 1), stock, inputs
     )
 
 
@@ -161,10 +135,9 @@ def test_top_words_and_their_ties(words):
 def test_adam(limit):
     weights, x = draw((400, 180), (2, 180))  # longer than one cached piece
     ours, theirs = DEVICE.place(L.Linear(180, 400, initialW=weights)), L.Linear(180, 400, initialW=weights)
-    adam, stock = ClippedAdam(list(ours.params()), 0.01, limit), chainer.optimizers.Adam(0.01).setup(theirs)
-    stock.add_hook(chainer.optimizer_hooks.GradientClipping(limit))
+    adam, stock = FusedBackend(DEVICE).adam(ours, 0.01, limit), Backend(CPU).adam(theirs, 0.01, limit)
     for _ in range(3):
-        adam.update(F.sum(F.square(ours(put(x)))) / 100)
+        adam.update(lambda: F.sum(F.square(ours(put(x)))) / 100)
         stock.update(lambda: F.sum(F.square(theirs(x))) / 100)
     assert_allclose(to_host(ours.W.array), theirs.W.array, atol=1e-4)
     assert_allclose(to_host(ours.b.array), theirs.b.array, atol=1e-4)
@@ -211,9 +184,9 @@ def test_a_matrix_in_tiles_serves_every_step(shape, most_rows, monkeypatch):
 
 def test_threads_change_no_bit(monkeypatch):
     def step():
-        family = Family("cycle", CPU)
-        family.step()
-        return family.adam.values.tobytes(), family.search()
+        model = SmallModel("cycle-attn", FusedBackend(CPU))
+        model.step()
+        return model.adam.values.tobytes(), model.search()
 
     monkeypatch.setattr(threads, "CACHED_NUMBERS", 1)
     monkeypatch.setattr(threads, "blas_threads", lambda: 1)
@@ -231,6 +204,6 @@ def test_pooling(padded):
 
 
 def test_every_finite_float16_widens_exactly():
-    bits = np.arange(1 << 16).astype(np.int16)
-    bits = bits[np.isfinite(bits.view(np.float16))]
-    assert to_host(widen(put(bits))).tobytes() == bits.view(np.float16).astype(np.float32).tobytes()
+    halves = np.arange(1 << 16).astype(np.int16).view(np.float16)
+    halves = halves[np.isfinite(halves)]
+    assert FusedBackend(CPU).widen(halves).tobytes() == halves.astype(np.float32).tobytes()

@@ -1,14 +1,15 @@
 """Paper 2's network against a PyTorch statement of it, in float32."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from repro.framework import to_host
-from repro.models.attentive_decoder import Memory
-from repro.models.cycle_captioner import CycleCaptioner, Objective, Sizes
+from repro.models.attention import Memory
+from repro.models.cycle_attn import CycleAttn, Sizes, SoftAttn, Texts, Trans
 from repro.models.parameters import load_parameters
-from tests.support import DEVICE
 
 pytestmark = pytest.mark.oracle
 
@@ -45,19 +46,18 @@ def from_torch(arrays, kind, decoder="de"):
     return named
 
 
-def build(arrays, decoder):
+def build(arrays, decoder, backend):
     (words, units), english = arrays["param/de.embed.weight"].shape, len(arrays["param/en.embed.weight"])
     attention, encoder = (
         len(arrays["param/de.attend.0.key.bias"]),
         arrays["param/cap_gru.weight_hh_l0"].shape[1],
     )
-    sizes = Sizes(
-        arrays["grid"].shape[2], units, attention, encoder, words, english * (decoder != "soft"), english
-    )
-    network = CycleCaptioner(sizes._replace(sees_image=decoder != "trans"), np.random.default_rng(0))
-    load_parameters(DEVICE.place(network), from_torch(arrays, "param", decoder), "the oracle")
+    sizes = Sizes(arrays["grid"].shape[2], units, attention, encoder, words, english, english)
+    kind = {"soft": SoftAttn, "trans": Trans, "de": partial(CycleAttn, english_mode="joint")}[decoder]
+    network = backend.place(kind(sizes, 0.0, np.random.default_rng(0)))
+    load_parameters(network, from_torch(arrays, "param", decoder), "the oracle")
     en, de = ([row[row >= 0] for row in arrays[language]] for language in ("en", "de"))
-    return network, DEVICE.xp.asarray(arrays["grid"].astype(np.float32)), en, de
+    return network, network.xp.asarray(arrays["grid"].astype(np.float32)), en, de
 
 
 def assert_close(variable, expected):
@@ -66,26 +66,26 @@ def assert_close(variable, expected):
 
 
 @pytest.mark.parametrize("decoder", ["soft", "trans"])
-def test_rows_with_one_memory(oracle, decoder):
+def test_rows_with_one_memory(oracle, backend, decoder):
     arrays = oracle.npz("cycle")
-    network, grid, en, de = build(arrays, decoder)
-    assert_close(network(grid, de, en, en, Objective(dropout=0), None)["words"], arrays[f"{decoder}_nll"])
+    network, grid, en, de = build(arrays, decoder, backend)
+    assert_close(network(grid, Texts(de, en, en), None)["words"], arrays[f"{decoder}_nll"])
 
 
-def test_the_three_attentions(oracle):
+def test_the_three_attentions(oracle, backend):
     arrays = oracle.npz("cycle")
-    network, grid, en, de = build(arrays, "de")
-    found = network.decoder(network.memories(grid, en), de).attentions()
-    found += network.english([Memory.whole(grid)], en).attentions()
+    network, grid, en, de = build(arrays, "de", backend)
+    found = network.decoder.unroll(network.memories(grid, en), de).attentions
+    found += network.english.unroll([Memory.whole(grid)], en).attentions
     for ours, name in zip(found, ("a_de", "beta", "a_en"), strict=True):
         assert_close(ours, arrays[name])
 
 
 @pytest.mark.parametrize(("loss", "theirs"), [("words", "grad_nll"), ("cycle", "grad_cycle")])
-def test_losses_and_gradients(oracle, loss, theirs):
+def test_losses_and_gradients(oracle, backend, loss, theirs):
     arrays = oracle.npz("cycle")
-    network, grid, en, de = build(arrays, "de")
-    losses = network(grid, de, en, en, Objective(dropout=0, cycle=True, english="joint"), None)
+    network, grid, en, de = build(arrays, "de", backend)
+    losses = network(grid, Texts(de, en, en), None)
     for ours, name in ("words", "nll"), ("cycle", "cycle"), ("english", "en_nll"):
         assert_close(losses[ours], arrays[name])
 

@@ -10,19 +10,20 @@ from numpy.testing import assert_allclose
 
 from repro.data.corpus import shuffled_as_in_2017, split_as_in_2017
 from repro.data.folder import DataFolder
+from repro.data.pixels import load_pixels
 from repro.metrics.bleu import bleu
 from repro.metrics.cleaning import clean
 from repro.metrics.scoring import METRICS, Texts, cleaned, measure, scores
 from repro.papers import PAPERS, load_recipe
 from repro.papers.artificial_tokens.corpus import CocoFiles
-from repro.text.tokenizers import TOKENIZERS
-from repro.vision.extraction import Extractor
-from repro.vision.images import load_pixels
+from repro.papers.base import CorpusSource
+from repro.text.tokenizers import TOKENIZERS, tokenizer_name
+from repro.vision.extraction import Extractor, decode_input
 from repro.vision.resnet import normalise
-from tests.support import DEVICE, load, save
+from tests.support import load, save
 
 pytestmark = pytest.mark.oracle
-TOKENIZER = {"en": "treebank", "ja": "tinysegmenter"}
+TOKENIZER = {"en": tokenizer_name("treebank"), "ja": "tinysegmenter"}
 
 
 @pytest.mark.parametrize("language", TOKENIZER)
@@ -57,7 +58,9 @@ def test_preprocessing(oracle, language, tmp_path):
         f"text.min_count={case['cut']}",
     ]
     recipe, paper = load_recipe("artificial-tokens", changes), PAPERS["artificial-tokens"]
-    data = CocoFiles(recipe, DataFolder(tmp_path), None).dataset(code, code)
+    data = CocoFiles(recipe, CorpusSource(DataFolder(tmp_path), None, {code: TOKENIZER[language]})).dataset(
+        code, code
+    )
     vocabulary = paper.vocabularies(recipe, paper.jobs(recipe)[code], {code: data})["words"]
 
     output = case["output"]
@@ -96,7 +99,7 @@ def weight_by_the_oracles_rule(name, shape):
 
 
 @pytest.mark.parametrize("form", ["ResNet50.model", "ResNet-50-model.npz"])
-def test_caffe_style_resnet(oracle, form, tmp_path):
+def test_caffe_style_resnet(oracle, backend, form, tmp_path):
     layout, path = oracle.json("resnet_layout"), tmp_path / form
     arrays = {
         n: np.asarray(weight_by_the_oracles_rule(n, d["shape"]), d["dtype"])
@@ -107,9 +110,9 @@ def test_caffe_style_resnet(oracle, form, tmp_path):
     else:
         with h5py.File(path, "w") as file:
             file.update(arrays)
-    extractor = Extractor(load_recipe("artificial-tokens").vision, path, DEVICE)
+    extractor = Extractor(load_recipe("artificial-tokens").vision, path, backend)
     for name, expected in layout["features"].items():
-        features = extractor([extractor.decode((oracle.folder / name).read_bytes(), name)])
+        features = extractor([decode_input((oracle.folder / name).read_bytes(), name, extractor.vision)])
         assert_allclose(features[0, 0], expected, rtol=1e-3, atol=1e-3)
 
 

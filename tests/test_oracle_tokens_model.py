@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose
 from repro.decoding.beam import beam_search
 from repro.framework import chainer, to_host
 from repro.models.parameters import load_parameters, parameter_arrays
-from repro.models.token_captioner import TokenCaptioner, from_authors_names
-from repro.ops.adam import ClippedAdam
-from repro.papers.artificial_tokens.authors_files import load_authors_decoder
+from repro.models.show_and_tell import ShowAndTell
+from repro.papers.artificial_tokens.authors_files import from_authors_names, load_authors_decoder
 from repro.recipe.settings import Decode
 from tests.support import DEVICE
 
@@ -31,14 +30,14 @@ def assert_same(ours, theirs):
         assert_allclose(ours[name], theirs[name], atol=1e-5, rtol=0, err_msg=name)
 
 
-def test_ten_updates(oracle):
+def test_ten_updates(oracle, backend):
     arrays, about = oracle.npz("train"), oracle.json("train")
-    network = TokenCaptioner(
+    network = ShowAndTell(
         about["vocab_size"], about["feature_dim"], about["hidden"], np.random.default_rng(0)
     )
-    load_parameters(DEVICE.place(network), named(arrays, "init"), "the oracle")
-    adam = ClippedAdam(list(network.params()), about["adam"]["alpha"], about["clip_threshold"])
-    state = network.read_image(DEVICE.xp.asarray(arrays["batch1/features"]))
+    load_parameters(backend.place(network), named(arrays, "init"), "the oracle")
+    adam = backend.adam(network, about["adam"]["alpha"], about["clip_threshold"])
+    state, _ = network.start(DEVICE.xp.asarray(arrays["batch1/features"]))
     assert_allclose(to_host(state[0].array), arrays["step1/h_image"], atol=1e-5)
     assert_allclose(to_host(state[1].array), arrays["step1/c_image"], atol=1e-5)
 
@@ -46,18 +45,22 @@ def test_ten_updates(oracle):
         zip(arrays["losses"], arrays["grad_norms"], strict=True), 1
     ):
         captions = [row[row >= 0] for row in arrays[f"batch{step}/tokens"]]
-        loss = network(DEVICE.xp.asarray(arrays[f"batch{step}/features"]), captions)
-        assert float(loss.array) == pytest.approx(expected_loss, abs=1e-5)
-        assert float(adam.update(loss)) ** 0.5 == pytest.approx(expected_norm, abs=1e-5)
+        batch = DEVICE.xp.asarray(arrays[f"batch{step}/features"]), captions
+        network.cleargrads()
+        (loss := network(*batch)).backward()
+        gradients = {name: np.array(to_host(p.grad)) for name, p in network.namedparams()}
+        norm = np.linalg.norm(np.concatenate(list(gradients.values()), axis=None).astype(float))
+        assert (float(loss.array), norm) == pytest.approx((expected_loss, expected_norm), abs=1e-5)
+        adam.update(network, *batch)
         if step == 1:
-            assert_same({n: to_host(p.grad) for n, p in network.namedparams()}, named(arrays, "grad1"))
+            assert_same(gradients, named(arrays, "grad1"))
             assert_same(parameter_arrays(network), named(arrays, "after1"))
     assert_same(parameter_arrays(network), named(arrays, "after10"))
 
 
-def test_every_beam_case_from_the_unchanged_decoder_file(oracle):
+def test_every_beam_case_from_the_unchanged_decoder_file(oracle, backend):
     captioner = load_authors_decoder(oracle.folder / "decoder.model", oracle.folder / "decoder_vocab.json")
-    network, vocabulary = DEVICE.place(captioner.network), captioner.vocabularies["words"]
+    network, vocabulary = backend.place(captioner.network), captioner.vocabularies["words"]
 
     def kind(case):
         return case["start"].strip("<>"), case["beam"], case["depth_limit"]

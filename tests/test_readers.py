@@ -14,18 +14,18 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from repro.data import folder as folder_module
+from repro.data import pixels
 from repro.data.coco import read_captions, read_results
 from repro.data.corpus import MAX_CAPTION_CHARACTERS
 from repro.data.folder import DataFolder, Entry
 from repro.data.multi30k import file_names, multi30k_dataset, read_multi30k
+from repro.data.pixels import decode_image
 from repro.data.scenes import scenes_folder
 from repro.errors import InputError
 from repro.papers import load_recipe
 from repro.pipeline.plan import Plan
 from repro.text.tokenizers import TOKENIZERS
 from repro.text.vocabulary import UNKNOWN, Vocabulary
-from repro.vision import images as images_module
-from repro.vision.images import decode_image
 from tests.support import load, save
 
 FORMS = {
@@ -33,6 +33,7 @@ FORMS = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
     "no final newline": lambda text: text.rstrip("\n").encode(),
     "trailing blank lines": lambda text: (text + "\n \n").encode(),
     "decomposed accents": lambda text: unicodedata.normalize("NFD", text).encode(),
@@ -272,6 +273,6 @@ def test_damaged_and_huge_images_are_refused(monkeypatch):
     whole = encoded(Image.effect_noise((64, 64), 50), "JPEG")
     with pytest.raises(InputError, match=r"cut\.jpg: .*truncated"):
         decode_image(whole[: len(whole) // 2], "cut.jpg", upright=True)
-    monkeypatch.setattr(images_module, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(pixels, "MAX_PIXELS", 1000)
     with pytest.raises(InputError, match="over the limit"):
         decode_image(whole, "big.jpg", upright=True)

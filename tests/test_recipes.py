@@ -41,22 +41,18 @@ def names_read_by_the_code():
         node for path in SOURCE if path.suffix == ".py" for node in ast.walk(ast.parse(path.read_bytes()))
     ]
     loads = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)]
-    attributes = {node.attr for node in loads if isinstance(node, ast.Attribute)}
-    return attributes, {node.value for node in nodes if isinstance(node, ast.Constant)}
+    return {node.attr for node in loads if isinstance(node, ast.Attribute)}
 
 
 def test_every_key_is_read_by_something():
-    attributes, strings = names_read_by_the_code()
+    attributes = names_read_by_the_code()
     for name in shipped_recipes():
         for key in flatten(load_recipe(name).settings()):
             assert set(key.split(".")[:2]) <= attributes, f"nothing reads {key}"
     for paper in PAPERS.values():
-        keys = [
-            *paper.reported,
-            *paper.reported["data"],
-            *(key for claim in paper.reported["claims"] for key in claim),
-        ]
-        assert set(keys) - {"en", "jp"} <= strings
+        reported = paper.reported.as_json()
+        keys = [*reported, *reported["data"], *(key for claim in reported["claims"] for key in claim)]
+        assert set(keys) - {"en", "jp"} <= attributes
     with pytest.raises(InputError, match=r"train\.momentum is not a setting"):
         load_recipe("cycle-attn", ["train.momentum=1"])
 
@@ -65,7 +61,7 @@ def test_every_key_is_read_by_something():
 def test_the_docs_have_every_departure_and_setting(name):
     departures = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
     settings = flatten(load_recipe(name).settings())
-    for number, topic, key in PAPERS[name].reported["departures"]:
+    for number, topic, key in PAPERS[name].reported.departures:
         assert f"| {number} | {topic} |" in departures
         assert not key or key in settings
     manual = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")

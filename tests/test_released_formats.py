@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from repro.runs.folder import RunFolder
 from tests.support import load, run_cli
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format-1"
@@ -24,18 +25,21 @@ def test_the_archive(unpacked):
 @pytest.mark.parametrize(
     ("name", "row", "language"), [("tokens", "en+jp", "jp"), ("cycle", "cycle-attn", "de")]
 )
-def test_a_run_verifies_captions_and_resumes(unpacked, name, row, language):
+def test_a_run_verifies_captions_and_resumes(unpacked, name, row, language, ops):
     run, data = unpacked / "runs" / name, unpacked / "data"
     assert run_cli("verify", run, "--data", data).code == 0
     first = load(run / f"rows/{row}/seed-0/test.{language}.json")[0]
     image, options = (
         data / f"scenes/{first['image_id']:04}.png",
-        ["--lang", language, "--json", "--device", "cpu"],
+        ["--lang", language, "--json", "--device", "cpu", "--ops", ops],
     )
     assert (
         run_cli("caption", run / f"rows/{row}/seed-0/model.npz", image, *options).json()[0]["caption"]
         == first["caption"]
     )
-    longer = ["--set", "train.epochs=7", "--device", "cpu", "--data", data, "--out", run.parent]
+    longer = ["--set", "train.epochs=7", "--device", "cpu", "--data", data, "--out", run.parent, "--ops", ops]
     result = run_cli("run", run / "recipe.toml", *longer)
     assert result.code == 0 and "resuming after epoch 6" in result.err
+    assert [epoch.ops for epoch in RunFolder(run).job(row, 0).history()] == ["fused"] * 6 + [ops]
+    assert load(run / "run.json")["tokenizer_version"] == 1
+    assert run_cli("verify", run, "--data", data).code == 0

@@ -41,7 +41,7 @@ def test_the_recipe_and_the_table_are_the_archives(name):
         assert archive.read(f"{name}/data/table1.md") == (folder / "table1.md").read_bytes()
     with open_run(folder / "archive.zip") as opened:
         assert differences(
-            opened.run.settings(), load_recipe(str(folder / "recipe.toml")).settings()
+            opened.run.recipe().settings(), load_recipe(str(folder / "recipe.toml")).settings()
         ).keys() == {"rows"}
 
 

@@ -7,22 +7,23 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
+from repro.backend import Backend
 from repro.data.scenes import scenes_folder
 from repro.framework import CPU
 from repro.papers import load_recipe
-from repro.papers.artificial_tokens.task import TokensTask
+from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.cycle_attn.task import EnglishAidedTask, ImageTask
 from repro.papers.model_file import load_model
-from repro.pipeline import doctor
-from repro.pipeline.jobs import Workshop
 from repro.pipeline.plan import Plan
+from repro.pipeline.state import RunState
+from repro.preflight import checks
 from repro.runs import provenance
 from repro.runs.folder import JobFolder, RunFolder
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
 
 def history(run, row, kind="rows"):
-    return JobFolder(run / kind / row / "seed-0").history()
+    return [epoch.as_json() for epoch in JobFolder(run / kind / row / "seed-0").history()]
 
 
 def test_the_run_folder(tokens_run, cycle_run):
@@ -39,7 +40,7 @@ def test_the_run_folder(tokens_run, cycle_run):
 
 
 def network(run, folder):
-    return load_model(run / folder / "seed-0/model.npz", CPU).captioner.network
+    return load_model(run / folder / "seed-0/model.npz", Backend(CPU)).captioner.network
 
 
 def test_rows_carry_their_english_model_unchanged(cycle_run):
@@ -82,9 +83,9 @@ def test_a_row_starts_anew_when_its_english_model_changes(cycle_run, tmp_path, m
 def test_epochs_on_an_english_model_that_trains_on_are_not_counted_as_done(cycle_run):
     def kept(epochs):
         recipe = load_recipe(str(cycle_run / "recipe.toml"), [f"train.epochs={epochs}"])
-        workshop = Workshop(Plan(recipe, cycle_run), RunFolder(cycle_run), CPU)
-        jobs = [workshop.plan.all_jobs[name] for name in ("english", "soft-attn", "dual-attn")]
-        return [len(workshop.kept_epochs(job, 0)) for job in jobs]
+        state = RunState(Plan(recipe, cycle_run), RunFolder(cycle_run))
+        jobs = [state.plan.all_jobs[name] for name in ("english", "soft-attn", "dual-attn")]
+        return [len(state.kept_epochs(job, 0)) for job in jobs]
 
     assert (kept(2), kept(3)) == ([2, 2, 2], [2, 2, 0])
 
@@ -141,14 +142,14 @@ def test_two_runs_cannot_share_a_folder_and_other_folders_are_left_alone(tmp_pat
 
 
 def test_a_loss_that_is_not_finite_stops_only_its_row(tmp_path, monkeypatch):
-    batches = TokensTask.batches
+    batches = MultilingualTask.batches
 
     def poisoned(self, epoch, random):
         if list(self.datasets) == ["en"] and history(tmp_path / "artificial-tokens-demo", "en"):
             self.network.W_state.array[0] = np.nan
         return batches(self, epoch, random)
 
-    monkeypatch.setattr(TokensTask, "batches", poisoned)
+    monkeypatch.setattr(MultilingualTask, "batches", poisoned)
     result = run_cli("run", *TINY_TOKENS, "--out", tmp_path)
     assert result.code == 1 and "en, seed 0 failed: the loss is not finite" in result.out
     cells = load(tmp_path / "artificial-tokens-demo/table1.json")["cells"]
@@ -160,7 +161,7 @@ def test_a_loss_that_is_not_finite_stops_only_its_row(tmp_path, monkeypatch):
 
 def test_early_stopping_keeps_the_earliest_best_epoch(tmp_path, monkeypatch):
     scores = iter([1, 3, 3, 2, 9])
-    monkeypatch.setattr(TokensTask, "validate", lambda self: {"cider": next(scores)})
+    monkeypatch.setattr(MultilingualTask, "validate", lambda self: {"cider": next(scores)})
     run_cli(
         "run",
         *TINY_TOKENS,
@@ -263,6 +264,7 @@ def test_stored_features_in_place_of_images(tmp_path):
         (sets("split.test=100"), "none to train on"),
         (["--rows", "fr"], "Its rows are en, jp, en+jp"),
         (["--device", "tpu"], "unknown device"),
+        (["--ops", "fast"], "invalid choice"),
         (["--slurm", "time=soon"], "give minutes"),
         (["--seeds", "0"], "whole number"),
     ],
@@ -289,9 +291,9 @@ def test_every_damaged_image_is_named(tmp_path):
 def test_doctor(tmp_path, monkeypatch):
     healthy = run_cli("doctor", *TINY_TOKENS, "--out", tmp_path)
     assert healthy.code == 0 and all(
-        f"{topic}:" in healthy.out for topic in ("device", "data", "disk", "memory", "time")
+        f"{topic}:" in healthy.out for topic in ("device", "data", "ops", "disk", "memory", "time")
     )
-    monkeypatch.setattr(doctor, "free_disk", lambda path: 1000)
+    monkeypatch.setattr(checks, "free_disk", lambda path: 1000)
     assert run_cli("doctor", *TINY_TOKENS, "--out", tmp_path).code == 1
     run_cli("run", *TINY_TOKENS, "--out", tmp_path).refuses("of 1.0 kB free")
     ailing = run_cli("doctor", "cycle-attn", "--data", tmp_path, "--device", "cpu")

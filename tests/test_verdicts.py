@@ -10,10 +10,11 @@ from sacrebleu.metrics import BLEU
 
 from repro.metrics.bleu import bleu_counts
 from repro.metrics.scoring import scores
-from repro.report.bootstrap import estimate, interval
-from repro.report.comparison import correct_by_holm
+from repro.runs.paper import RULE
 from repro.runs.results import Measured
-from repro.runs.rule import RULE
+from repro.verdict.bootstrap import estimate, interval
+from repro.verdict.comparison import correct_by_holm
+from repro.verdict.table import Cell
 from tests.support import load, run_cli, save
 
 
@@ -116,9 +117,9 @@ def test_the_check_fails_a_run_that_is_incomplete_or_not_comparable(comparable, 
 
 
 def test_holm_steps_down_and_then_stops():
-    cells = [{"p_value": p, "verdict": "above"} for p in (0.03, 0.012, 0.016, 0.04)]
+    cells = [Cell.model_construct(p_value=p, verdict="above") for p in (0.03, 0.012, 0.016, 0.04)]
     correct_by_holm(cells)
-    assert [cell["verdict_after_holm"] for cell in cells] == ["consistent", "above", "above", "consistent"]
+    assert [cell.verdict_after_holm for cell in cells] == ["consistent", "above", "above", "consistent"]
 
 
 def test_seeds_are_shown_apart_from_the_interval(tokens_run, cycle_run):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from repro.backend import Backend
 from repro.data.scenes import scenes_folder
 from repro.errors import InputError
 from repro.files import file_digest
@@ -12,7 +13,7 @@ from repro.framework import CPU
 from repro.papers import load_recipe
 from repro.vision import extraction
 from repro.vision.extraction import Extractor, feature_fingerprint, fill_store
-from repro.vision.resnet import ResNet, normalise
+from repro.vision.resnet import build_resnet, extract, normalise
 from repro.vision.store import FeatureStore
 from repro.vision.weights import load_weights
 
@@ -20,10 +21,10 @@ VISION = load_recipe("cycle-attn-demo").vision
 
 
 @pytest.mark.parametrize("name", ["resnet50", "resnet152"])
-def test_resnets_equal_pytorch(name):
+def test_resnets_equal_pytorch(name, backend):
     """scripts/check_resnet.py wrote the fixture. The map is 3 x 3, so the grid's windows overlap."""
     pixels = np.random.RandomState(0).randint(256, size=(1, 70, 70, 3)).astype(np.uint8)
-    ours = ResNet(load_weights(name, None)).extract(normalise(pixels, caffe=False), 2)
+    ours = extract(backend.place(build_resnet(load_weights(name, None))), normalise(pixels, caffe=False), 2)
     with np.load(Path(__file__).with_name("fixtures") / "resnet.npz") as fixture:
         np.testing.assert_allclose(ours[..., ::8], fixture[name], atol=1e-3)
 
@@ -52,7 +53,10 @@ def test_runs_share_the_cache_and_a_damaged_shard_is_made_again(tmp_path, monkey
     def fill(_=None):
         store = FeatureStore("shared")
         fill_store(
-            store, Extractor(VISION, None, CPU), names, lambda path: reads.append(path) or path.read_bytes()
+            store,
+            Extractor(VISION, None, Backend(CPU)),
+            names,
+            lambda path: reads.append(path) or path.read_bytes(),
         )
         return np.array([store[digest] for digest in names])
 

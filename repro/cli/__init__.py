@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from repro.cli import commands
+from repro.cli import handlers
 from repro.cli.arguments import build_parser
 from repro.errors import GOES_ON, InputError, explain
 from repro.progress import console, log_to_console
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return getattr(commands, arguments.command)(arguments)
+        return getattr(handlers, arguments.command)(arguments)
     except KeyboardInterrupt:
         console.print(f"interrupted. {GOES_ON}")
         return INTERRUPTED

@@ -29,6 +29,12 @@ def names(text: str) -> list[str]:
 
 def _add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (default), cpu, gpu or gpu:N")
+    parser.add_argument(
+        "--ops",
+        choices=["auto", "fused", "stock"],
+        default="auto",
+        help="stock Chainer, or its faster equivalent; auto (default) takes fused if it passes a self-check",
+    )
 
 
 def _add_recipe_options(parser: ArgumentParser) -> None:

@@ -61,6 +61,7 @@ class Dataset:
     splits: dict[str, dict[str, list[list[str]]]]  # split, image name, caption, token
     ids: Mapping[str, ImageId]
     skipped: int  # captions that were empty after cleaning
+    tokenizer: str
 
     @classmethod
     def tokenised(
@@ -80,7 +81,7 @@ class Dataset:
                     f"the {split} split of {language} has {len(images)} captioned images, and needs 2.\n"
                     "Check --data, data.image_folder and the caption files."
                 )
-        return cls(language, splits, ids, skipped=tokenised.count([]))
+        return cls(language, splits, ids, tokenised.count([]), tokenizer)
 
     def images(self, split: str) -> list[str]:
         return list(self.splits[split])

@@ -9,11 +9,11 @@ import requests
 import urllib3
 
 from repro.data.images import MAX_IMAGE_BYTES
+from repro.data.pixels import decode_image
 from repro.errors import InputError
 from repro.files import file_digest
 from repro.processes import thread_pool
 from repro.progress import progress_bar
-from repro.vision.images import decode_image
 
 PARALLEL, ATTEMPTS = 8, 5
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0  # seconds; it doubles

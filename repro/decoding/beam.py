@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro.decoding.stepper import Stepper
+from repro.models.decoder import Stepper
 
 
 class Hypothesis(NamedTuple):

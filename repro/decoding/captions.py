@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from repro.decoding.beam import beam_search
-from repro.decoding.stepper import Stepper
+from repro.models.decoder import Stepper
 from repro.recipe.settings import Decode
 from repro.text.vocabulary import Vocabulary
 

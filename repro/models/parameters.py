@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from repro.errors import InputError
-from repro.framework import Chain, L, Variable, chainer, to_host
+from repro.framework import Chain, L, Variable, chainer
 
 Random = np.random.Generator
 
@@ -31,17 +31,20 @@ def uniform_linear(random: Random, inputs: int, outputs: int) -> Chain:
 
 
 def parameter_arrays(network: Chain) -> dict[str, np.ndarray]:
-    return {name: np.array(to_host(parameter.array)) for name, parameter in sorted(network.namedparams())}
+    """Copies on the host, in the order of their names."""
+    serializer = chainer.serializers.DictionarySerializer(path="/")
+    serializer.save(network)
+    return {name: np.array(array) for name, array in sorted(serializer.target.items())}
 
 
 def load_parameters(network: Chain, arrays: Mapping[str, np.ndarray], source: object) -> None:
     for name, parameter in network.namedparams():
-        if name not in arrays or arrays[name].shape != parameter.shape:
+        if name not in arrays or arrays[name].shape != parameter.shape or arrays[name].dtype.kind != "f":
             raise InputError(
-                f"{source} does not fit the model: {name} should have the shape {parameter.shape}.\n"
+                f"{source} does not fit the model: {name} should be floats of the shape {parameter.shape}.\n"
                 "The file is damaged, or belongs to another vocabulary or recipe."
             )
-        parameter.array[...] = network.xp.asarray(arrays[name].astype(np.float32, copy=False))
+    chainer.serializers.NpzDeserializer(arrays, path="/").load(network)
 
 
 def restart_as_in_chainer(network: Chain, random: Random) -> None:

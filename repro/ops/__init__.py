@@ -1,1 +1,1 @@
-"""Fused FunctionNodes and their kernels, for NumPy and CuPy."""
+"""Optional: faster equivalents of `models/`, for NumPy and CuPy. `backend.py` is the way in."""

@@ -1,11 +1,12 @@
 """Gradient clipping and Adam in one pass over a flat buffer, with Chainer's placing of epsilon."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from repro.framework import Array, Variable, array_module
+from repro.framework import Array, Chain, Variable
 from repro.ops.kernels import elementwise
 from repro.ops.threads import in_parts
 
@@ -24,36 +25,47 @@ _update = elementwise(
 )
 
 
-class ClippedAdam:
-    """Moves the parameters into one buffer, of which each stays a view. Place the model first."""
+class FusedAdam:
+    """Stands in for Chainer's Adam with its GradientClipping hook, and serializes as they do.
 
-    def __init__(self, parameters: Sequence[Variable], learning_rate: float, clip_norm: float) -> None:
-        self.parameters, self.learning_rate, self.clip_norm = parameters, learning_rate, clip_norm
-        self.xp = array_module(parameters[0].array)
-        self.values = self.xp.concatenate([parameter.array.ravel() for parameter in parameters])
+    It moves the parameters into one buffer, of which each stays a view. Place the link first.
+    """
+
+    def __init__(self, target: Chain, learning_rate: float, clip_norm: float) -> None:
+        self.target, self.learning_rate, self.clip_norm = target, learning_rate, clip_norm
+        self.names, self.parameters = zip(*sorted(target.namedparams()), strict=True)
+        self.xp, self.t = self.parameters[0].xp, 0
+        self.values = self.xp.concatenate([parameter.array.ravel() for parameter in self.parameters])
         self.m, self.v = self.xp.zeros_like(self.values), self.xp.zeros_like(self.values)
-        self.steps = 0
-        self.starts = np.cumsum([0, *(parameter.size for parameter in parameters)]).tolist()[:-1]
-        for parameter, start in zip(parameters, self.starts, strict=True):
-            parameter.array = self.values[start : start + parameter.size].reshape(parameter.shape)
+        self.starts = np.cumsum([0, *(parameter.size for parameter in self.parameters)]).tolist()[:-1]
+        for parameter, view in zip(self.parameters, self._views(self.values), strict=True):
+            parameter.array = view
 
-    def update(self, loss: Variable) -> Array:
-        """One step downhill. Returns the squared norm of the gradient before clipping, on the device."""
-        for parameter in self.parameters:
-            parameter.cleargrad()
+    def _views(self, flat: Array) -> list[Array]:
+        places = zip(self.parameters, self.starts, strict=True)
+        return [flat[start : start + parameter.size].reshape(parameter.shape) for parameter, start in places]
+
+    def serialize(self, serializer: Any) -> None:
+        self.t = serializer("t", self.t)
+        for name, m, v in zip(self.names, self._views(self.m), self._views(self.v), strict=True):
+            serializer[name]("m", m)
+            serializer[name]("v", v)
+
+    def update(self, lossfun: Callable[..., Variable], *arguments: object) -> None:
+        loss = lossfun(*arguments)
+        self.target.cleargrads()
         loss.backward()
         xp = self.xp
         gradients = [xp.zeros(p.size, p.dtype) if p.grad is None else p.grad.ravel() for p in self.parameters]
-        self.steps += 1
-        rate = self.learning_rate * math.sqrt(1 - BETA2**self.steps) / (1 - BETA1**self.steps)
+        self.t += 1
+        rate = self.learning_rate * math.sqrt(1 - BETA2**self.t) / (1 - BETA1**self.t)
         if xp is np:
-            return self._update_on_cpu(gradients, rate)
-        flat = xp.concatenate(gradients)
-        squared_norm = xp.square(flat).sum()
-        _update(flat, squared_norm, self.clip_norm, rate, self.values, self.m, self.v)
-        return squared_norm
+            self._update_on_cpu(gradients, rate)
+        else:
+            flat = xp.concatenate(gradients)
+            _update(flat, xp.square(flat).sum(), self.clip_norm, rate, self.values, self.m, self.v)
 
-    def _update_on_cpu(self, gradients: Sequence[np.ndarray], rate: float) -> Array:
+    def _update_on_cpu(self, gradients: Sequence[np.ndarray], rate: float) -> None:
         pieces = [
             (start + offset, gradient[offset : offset + PIECE])
             for start, gradient in zip(self.starts, gradients, strict=True)
@@ -80,4 +92,3 @@ class ClippedAdam:
                 value -= work
 
         in_parts(step, len(pieces), len(self.values))
-        return np.float64(squared_norm)

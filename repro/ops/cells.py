@@ -27,41 +27,42 @@ _lstm_gradient = elementwise(
     "T d_c, raw T d_gates",
     _AT % 4
     + """
-    T enter = gates[at], keep = gates[at + units], news = gates[at + 2 * units], show = gates[at + 3 * units];
-    T t = tanh(c), d = d_c + d_h * show * (1 - t * t);
-    d_gates[at] = d * news * enter * (1 - enter);
-    d_gates[at + units] = d * c_before * keep * (1 - keep);
-    d_gates[at + 2 * units] = d * enter * (1 - news * news);
-    d_gates[at + 3 * units] = d_h * t * show * (1 - show);
-    d_c = d * keep;
+    T input_gate = gates[at], forget_gate = gates[at + units];
+    T cell_input = gates[at + 2 * units], output_gate = gates[at + 3 * units];
+    T t = tanh(c), d = d_c + d_h * output_gate * (1 - t * t);
+    d_gates[at] = d * cell_input * input_gate * (1 - input_gate);
+    d_gates[at + units] = d * c_before * forget_gate * (1 - forget_gate);
+    d_gates[at + 2 * units] = d * input_gate * (1 - cell_input * cell_input);
+    d_gates[at + 3 * units] = d_h * t * output_gate * (1 - output_gate);
+    d_c = d * forget_gate;
     """,
 )
 _gru = elementwise(
     "gru",
     "raw T from_input, raw T from_state, raw T bias, T h_before, int32 units",
-    "T reset, T keep, T news, T recalled, T h",
+    "T reset, T update, T candidate, T recurrent, T h",
     _AT % 3
     + """
     int j = i % units;
     reset = sigmoid(from_input[at] + from_state[at] + bias[j]);
-    keep = sigmoid(from_input[at + units] + from_state[at + units] + bias[j + units]);
-    recalled = from_state[at + 2 * units] + bias[j + 2 * units];
-    news = tanh(from_input[at + 2 * units] + reset * recalled);
-    h = news + keep * (h_before - news);
+    update = sigmoid(from_input[at + units] + from_state[at + units] + bias[j + units]);
+    recurrent = from_state[at + 2 * units] + bias[j + 2 * units];
+    candidate = tanh(from_input[at + 2 * units] + reset * recurrent);
+    h = candidate + update * (h_before - candidate);
     """,
 )
 _gru_gradient = elementwise(
     "gru_gradient",
-    "T reset, T keep, T news, T recalled, T h_before, T d_output, int32 units",
+    "T reset, T update, T candidate, T recurrent, T h_before, T d_output, int32 units",
     "T d_h, raw T d_input, raw T d_state",
     _AT % 3
     + """
-    T d = d_h + d_output, d_news = d * (1 - keep) * (1 - news * news);
-    d_input[at] = d_state[at] = d_news * recalled * reset * (1 - reset);
-    d_input[at + units] = d_state[at + units] = d * (h_before - news) * keep * (1 - keep);
-    d_input[at + 2 * units] = d_news;
-    d_state[at + 2 * units] = d_news * reset;
-    d_h = d * keep;
+    T d = d_h + d_output, d_candidate = d * (1 - update) * (1 - candidate * candidate);
+    d_input[at] = d_state[at] = d_candidate * recurrent * reset * (1 - reset);
+    d_input[at + units] = d_state[at + units] = d * (h_before - candidate) * update * (1 - update);
+    d_input[at + 2 * units] = d_candidate;
+    d_state[at + 2 * units] = d_candidate * reset;
+    d_h = d * update;
     """,
 )
 
@@ -85,9 +86,9 @@ def lstm_cell(gates: Array, from_input: Array, c_before: Array, c: Array, h: Arr
     np.tanh(gates, out=gates)
     gates *= half
     gates += 1 - half
-    enter, keep, news, show = _split(gates, 4)
-    np.add(keep * c_before, enter * news, out=c)
-    np.multiply(show, np.tanh(c), out=h)
+    input_gate, forget_gate, cell_input, output_gate = _split(gates, 4)
+    np.add(forget_gate * c_before, input_gate * cell_input, out=c)
+    np.multiply(output_gate, np.tanh(c), out=h)
 
 
 def lstm_cell_gradient(
@@ -97,16 +98,17 @@ def lstm_cell_gradient(
     if not isinstance(gates, np.ndarray):
         _lstm_gradient(gates, c_before, c, d_h, c.shape[1], d_c, d_gates)
         return
-    (enter, keep, news, show), (d_enter, d_keep, d_news, d_show) = _split(gates, 4), _split(d_gates, 4)
+    input_gate, forget_gate, cell_input, output_gate = _split(gates, 4)
+    d_input_gate, d_forget_gate, d_cell_input, d_output_gate = _split(d_gates, 4)
     squashed = np.tanh(c)
-    shown = d_h * show
-    d_c += shown * (1 - squashed * squashed)
-    entered = d_c * enter
-    np.multiply(shown * squashed, 1 - show, out=d_show)
-    np.multiply(entered * news, 1 - enter, out=d_enter)
-    np.multiply(entered, 1 - news * news, out=d_news)
-    d_c *= keep
-    np.multiply(d_c * c_before, 1 - keep, out=d_keep)
+    d_squashed = d_h * output_gate
+    d_c += d_squashed * (1 - squashed * squashed)
+    d_activated = d_c * input_gate
+    np.multiply(d_squashed * squashed, 1 - output_gate, out=d_output_gate)
+    np.multiply(d_activated * cell_input, 1 - input_gate, out=d_input_gate)
+    np.multiply(d_activated, 1 - cell_input * cell_input, out=d_cell_input)
+    d_c *= forget_gate
+    np.multiply(d_c * c_before, 1 - forget_gate, out=d_forget_gate)
 
 
 def gru_cell(
@@ -117,10 +119,10 @@ def gru_cell(
         _gru(from_input, from_state, bias, h_before, h.shape[1], *kept, h)
         return
     x, s = _split(from_input, 3), _split(from_state + bias, 3)
-    reset, keep, news, recalled = kept
-    kept[:2], recalled[...] = _sigmoid(x[:2] + s[:2]), s[2]
-    np.tanh(x[2] + reset * recalled, out=news)
-    np.add(news, keep * (h_before - news), out=h)
+    reset, update, candidate, recurrent = kept
+    kept[:2], recurrent[...] = _sigmoid(x[:2] + s[:2]), s[2]
+    np.tanh(x[2] + reset * recurrent, out=candidate)
+    np.add(candidate, update * (h_before - candidate), out=h)
 
 
 def gru_cell_gradient(
@@ -130,10 +132,10 @@ def gru_cell_gradient(
     if not isinstance(d_h, np.ndarray):
         _gru_gradient(*kept, h_before, d_output, d_h.shape[1], d_h, d_input, d_state)
         return
-    (reset, keep, news, recalled), x, s = kept, _split(d_input, 3), _split(d_state, 3)
+    (reset, update, candidate, recurrent), x, s = kept, _split(d_input, 3), _split(d_state, 3)
     d_h += d_output
-    x[2] = d_h * (1 - keep) * (1 - news * news)
+    x[2] = d_h * (1 - update) * (1 - candidate * candidate)
     s[2] = x[2] * reset
-    x[0] = s[0] = s[2] * recalled * (1 - reset)
-    d_h *= keep
-    x[1] = s[1] = d_h * (h_before - news) * (1 - keep)
+    x[0] = s[0] = s[2] * recurrent * (1 - reset)
+    d_h *= update
+    x[1] = s[1] = d_h * (h_before - candidate) * (1 - update)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from repro.framework import Array, FunctionNode, Variable, array_module, cuda
+from repro.models.resnet import adaptive_windows
 from repro.ops.kernels import elementwise
 from repro.ops.winograd import WINDOW, convolve_tiles
 
@@ -90,9 +91,7 @@ def average_to_grid(x: Array, side: int) -> Array:
     count, height, width, channels = x.shape
 
     def shares(length: int) -> np.ndarray:
-        cell, position = np.arange(side)[:, None], np.arange(length)
-        inside = (position >= cell * length // side) & (position < -(-(cell + 1) * length // side))
-        return inside / inside.sum(1, keepdims=True)
+        return np.array([np.eye(length)[window].mean(0) for window in adaptive_windows(length, side)])
 
     pooling = array_module(x).asarray(np.kron(shares(height), shares(width)).astype(x.dtype))
     by_position = x.reshape(count, height * width, channels).swapaxes(0, 1).reshape(height * width, -1)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from repro.framework import Array, Variable, array_module
+from repro.models.packing import Packing
 from repro.ops.cells import gru_cell, gru_cell_gradient
 from repro.ops.node import FusedNode
-from repro.ops.packing import Packing
 from repro.ops.products import multiplier, product
 
 

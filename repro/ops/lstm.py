@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from repro.framework import Array, Variable, array_module, chainer
+from repro.models.packing import Packing
 from repro.ops.attention import AttentionGradient, Slots, attend
 from repro.ops.cells import lstm_cell, lstm_cell_gradient
 from repro.ops.node import FusedNode
-from repro.ops.packing import Packing
 from repro.ops.products import multiplier, product
 
 

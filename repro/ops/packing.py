@@ -1,45 +1,25 @@
-"""Sentences of unequal length as packed rows, so that no work is spent on padding.
-
-Rows run time-major, longest sentence first: step t holds the sentences that are longer than t.
-"""
+"""Between a batch's own order and packed rows, on which no work is spent on padding."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from repro.framework import Array, Variable, array_module
+from repro.models.packing import Packing
 from repro.ops.node import FusedNode
 
 
-class Packing:
-    def __init__(self, lengths: Sequence[int] | np.ndarray) -> None:
-        self.lengths = np.asarray(lengths)
-        self.order = np.argsort(-self.lengths, kind="stable")
-        alive = self.lengths[self.order] > np.arange(self.lengths.max())[:, None]  # (T, B)
-        self.step, self.rank = alive.nonzero()  # of each row
-        self.sentence = self.order[self.rank]
-        sizes = alive.sum(1).tolist()
-        ends = np.cumsum(sizes).tolist()
-        self.steps = [(slice(end - size, end), size) for end, size in zip(ends, sizes, strict=True)]
+def unpack(packing: Packing, rows: Variable, backwards: bool = False) -> Variable:
+    """(rows, D) to (B, T, D) in the sentences' own order, with 0 as padding."""
+    count, longest = packing.real.shape
+    places = packing.sentence * longest + packing.positions(backwards)
+    return _Place(places, count * longest).apply((rows,))[0].reshape(count, longest, -1)
 
-    def _positions(self, backwards: bool) -> np.ndarray:
-        return self.lengths[self.sentence] - 1 - self.step if backwards else self.step
 
-    def pack(self, sentences: Sequence[np.ndarray], skip: int = 0, backwards: bool = False) -> np.ndarray:
-        """Each row's token, after the first `skip` of its sentence."""
-        starts = np.cumsum([0, *map(len, sentences)])
-        return np.concatenate(sentences)[starts[self.sentence] + skip + self._positions(backwards)]
-
-    def unpack(self, rows: Variable, backwards: bool = False) -> Variable:
-        """(rows, D) to (B, T, D) in the sentences' own order, with 0 as padding."""
-        count, longest = len(self.lengths), len(self.steps)
-        places = self.sentence * longest + self._positions(backwards)
-        return _Place(places, count * longest).apply((rows,))[0].reshape(count, longest, -1)
-
-    def longest_first(self, per_sentence: Variable) -> Variable:
-        if np.array_equal(self.order, np.arange(len(self.order))):
-            return per_sentence
-        return _Place(np.argsort(self.order), len(self.order)).apply((per_sentence,))[0]
+def longest_first(packing: Packing, per_sentence: Variable) -> Variable:
+    if np.array_equal(packing.order, np.arange(len(packing.order))):
+        return per_sentence
+    return _Place(np.argsort(packing.order), len(packing.order)).apply((per_sentence,))[0]
 
 
 class _Place(FusedNode):

@@ -5,22 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
 
-import numpy  # noqa: F401  (its BLAS must be loaded before it is looked for)
-from threadpoolctl import ThreadpoolController
+from repro.processes import blas, blas_threads
 
 CACHED_NUMBERS = 1 << 18
 NO_PACKING = {"SkylakeX", "Cooperlake", "SapphireRapids"}  # OpenBLAS's names
-
-
-@cache
-def blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@cache
-def blas_threads() -> int:
-    """The threads that NumPy's products may use, which OMP_NUM_THREADS limits."""
-    return max((library["num_threads"] for library in blas().info()), default=1)
 
 
 @cache

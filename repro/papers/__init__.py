@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from repro.errors import InputError
-from repro.papers.artificial_tokens.paper import ArtificialTokens
+from repro.papers.artificial_tokens.paper import ArtificialTokensPaper
 from repro.papers.base import Paper
-from repro.papers.cycle_attn.paper import CycleAttn
+from repro.papers.cycle_attn.paper import CycleAttnPaper
 from repro.recipe.loading import read_settings, validate
 from repro.recipe.settings import Recipe
 
-PAPERS: dict[str, Paper] = {paper.name: paper for paper in (ArtificialTokens(), CycleAttn())}
+PAPERS: dict[str, Paper] = {paper.name: paper for paper in (ArtificialTokensPaper(), CycleAttnPaper())}
 
 
 def recipe_from(settings: Mapping[str, Any], source: object) -> Recipe:

@@ -12,12 +12,20 @@ from repro.data.corpus import Dataset
 from repro.data.folder import DataFolder
 from repro.decoding.captions import Caption
 from repro.files import configs_folder
-from repro.framework import Array, Chain, Device
+from repro.framework import Array, Chain
+from repro.models.decoder import Stepper
+from repro.papers.reported import Reported
 from repro.recipe.loading import read_toml
 from repro.recipe.settings import Decode, Recipe
+from repro.records import validated
+from repro.runs.figures import AttentionExample
+from repro.runs.paper import Claim
+from repro.runs.records import DataCheck
 from repro.text.vocabulary import Vocabulary
 from repro.training.task import Task
 from repro.vision.table import FeatureTable
+
+Words = Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -29,37 +37,44 @@ class Job:
     also_reads: tuple[str, ...] = ()
     needs: str | None = None  # the job whose model it builds on
     is_row: bool = True
+    kind: str = ""  # jobs of one kind run the same code
 
     @property
     def datasets(self) -> list[str]:
         return [*self.tests.values(), *self.also_reads]
 
 
+@dataclass(frozen=True)
+class CorpusSource:
+    folder: DataFolder
+    present: Container[str] | None  # the images to keep, or None for all
+    tokenizers: Mapping[str, str]  # by language
+
+
 @dataclass
 class Corpus:
     datasets: dict[str, Dataset] = field(default_factory=dict)
     not_the_papers: list[str] = field(default_factory=list)  # why this is not all of the paper's data
-    checks: list[dict[str, Any]] = field(default_factory=list)  # {"what", "ours", "theirs", "cause"}
+    checks: list[DataCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def check(self, what: str, ours: int, theirs: int, cause: str) -> None:
         self.checks.append(
-            {"what": what, "ours": ours, "theirs": theirs, "cause": cause if ours != theirs else None}
+            DataCheck(what=what, ours=ours, theirs=theirs, cause=cause if ours != theirs else None)
         )
 
 
 @dataclass
-class Materials:
+class TrainingData:
     recipe: Any
     datasets: Mapping[str, Dataset]
     features: FeatureTable
-    device: Device
 
     def in_batches(
         self, images: Sequence[str], write: Callable[[Array, slice], list[Caption]]
     ) -> list[Caption]:
         """Call `write(features, which images)`, with as many images as keep attention's arrays small."""
-        most, slots = (256, 10_000) if self.device.gpu is None else (2000, 150_000)
+        most, slots = (256, 10_000) if self.features.device.gpu is None else (2000, 150_000)
         size = int(np.clip(slots // (self.features.regions * self.recipe.decode.beam), 1, most))
         captions: list[Caption] = []
         while len(captions) < len(images):
@@ -86,6 +101,10 @@ class Captioner(ABC):
         return self.languages
 
     @abstractmethod
+    def stepper(self, features: Array, sources: Sequence[Words]) -> Stepper:
+        """`sources` has a sentence for each image, for a model that reads one."""
+
+    @abstractmethod
     def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]: ...
 
 
@@ -100,10 +119,12 @@ class CaptionTask(Task):
 class Paper(ABC):
     name: str
     recipe_type: type[Recipe]
+    reported_type: type[Reported]
 
     @cached_property
-    def reported(self) -> dict[str, Any]:
-        return read_toml(configs_folder() / "reported" / f"{self.name}.toml")
+    def reported(self) -> Reported:
+        path = configs_folder() / "reported" / f"{self.name}.toml"
+        return validated(self.reported_type, read_toml(path), path, "Restore it.")
 
     @abstractmethod
     def jobs(self, recipe: Any) -> dict[str, Job]:
@@ -114,9 +135,7 @@ class Paper(ABC):
         """The files that these data sets are read from, each with the names that it may have."""
 
     @abstractmethod
-    def read(
-        self, recipe: Any, keys: Collection[str], folder: DataFolder, present: Container[str] | None
-    ) -> Corpus: ...
+    def read(self, recipe: Any, keys: Collection[str], source: CorpusSource) -> Corpus: ...
 
     @abstractmethod
     def captioner(
@@ -134,18 +153,19 @@ class Paper(ABC):
     ) -> dict[str, Vocabulary]: ...
 
     @abstractmethod
-    def task(self, job: Job, captioner: Any, materials: Materials, upstream: Any) -> CaptionTask:
+    def task(self, job: Job, captioner: Any, data: TrainingData, upstream: Any) -> CaptionTask:
         """`upstream` is the trained captioner of the job that this one needs, if any."""
 
     def reads_whole_image_set(self, keys: Collection[str]) -> bool:
         """Whether one zip of all images is a better download than the needed ones singly."""
         return True
 
-    def claims(self, recipe: Any) -> list[dict[str, Any]]:
-        return self.reported["claims"]
+    @abstractmethod
+    def claims(self, recipe: Any) -> list[Claim]:
+        """The paper's claims, about this recipe's languages."""
 
     def attention_examples(
-        self, materials: Materials, load: Callable[[str], Any], random: np.random.Generator
-    ) -> list[dict[str, Any]]:
+        self, data: TrainingData, load: Callable[[str], Any], random: np.random.Generator
+    ) -> list[AttentionExample]:
         """For a paper with a figure of attention. `load(row)` gives a trained captioner, or None."""
         return []

@@ -1,18 +1,19 @@
 """model.npz: a trained model with all that captioning needs but the ResNet's weights."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from repro.backend import Backend
 from repro.errors import InputError
-from repro.framework import Device
 from repro.models.parameters import load_parameters, parameter_arrays
 from repro.papers import PAPERS, recipe_from
 from repro.papers.base import Captioner, Job
 from repro.recipe.settings import Recipe, without_paths
-from repro.runs.arrays import read_npz, write_npz
+from repro.records import Record
+from repro.runs.arrays import read_arrays, write_arrays
+from repro.runs.records import FORMAT
 from repro.text.vocabulary import Vocabulary
 from repro.vision.extraction import feature_fingerprint
 from repro.vision.weights import ARCHITECTURES
@@ -25,36 +26,52 @@ class SavedModel(NamedTuple):
     needs_caffe_style: bool = False  # for the authors' decoders, whose ResNet's hash is unknown
 
 
-def save_model(path: Path, model: SavedModel, job: Job, origin: Mapping[str, Any]) -> None:
-    vocabularies = model.captioner.vocabularies
-    about = {
-        "job": job.name,
-        **origin,
-        "recipe": without_paths(model.recipe.settings()) | {"rows": [job.name] * job.is_row},
-        "vocabularies": {
-            name: {"words": v.words, "languages": v.languages} for name, v in vocabularies.items()
+class StoredVocabulary(Record):
+    words: list[str]
+    languages: list[str]
+
+
+class ModelHeader(Record):
+    format: int
+    job: str
+    seed: int
+    selected_epoch: int
+    recipe: dict[str, Any]  # its paper validates it
+    vocabularies: dict[str, StoredVocabulary]
+    weights: str
+    fingerprint: str
+
+
+def save_model(path: Path, model: SavedModel, job: Job, seed: int, selected_epoch: int) -> None:
+    header = ModelHeader(
+        format=FORMAT,
+        job=job.name,
+        seed=seed,
+        selected_epoch=selected_epoch,
+        recipe=without_paths(model.recipe.settings()) | {"rows": [job.name] * job.is_row},
+        vocabularies={
+            name: StoredVocabulary(words=vocabulary.words, languages=vocabulary.languages)
+            for name, vocabulary in model.captioner.vocabularies.items()
         },
-        "weights": model.weights_digest,
-        "fingerprint": feature_fingerprint(model.recipe.vision, model.weights_digest),
-    }
-    write_npz(
-        path, {f"param{n}": array for n, array in parameter_arrays(model.captioner.network).items()}, about
+        weights=model.weights_digest,
+        fingerprint=feature_fingerprint(model.recipe.vision, model.weights_digest),
     )
+    parameters = parameter_arrays(model.captioner.network)
+    write_arrays(path, {f"param{name}": array for name, array in parameters.items()}, header)
 
 
-def load_model(path: Path, device: Device) -> SavedModel:
+def load_model(path: Path, backend: Backend) -> SavedModel:
     next_step = "Give a model.npz from a run, or one of the authors' decoders with --vocab."
-    arrays, about = read_npz(path, next_step)
+    arrays, header = read_arrays(path, ModelHeader, next_step)
+    recipe = recipe_from(header.recipe, f"in {path}")
+    paper, channels = PAPERS[recipe.paper], ARCHITECTURES[recipe.vision.architecture].channels
+    if (job := paper.jobs(recipe).get(header.job)) is None:
+        raise InputError(f"{path}: its recipe has no job {header.job!r}. {next_step}")
     try:
-        recipe = recipe_from(about["recipe"], f"in {path}")
-        paper, channels = PAPERS[recipe.paper], ARCHITECTURES[recipe.vision.architecture].channels
-        vocabularies = {name: Vocabulary(**entry) for name, entry in about["vocabularies"].items()}
-        job = paper.jobs(recipe)[about["job"]]
+        vocabularies = {name: Vocabulary(v.words, v.languages) for name, v in header.vocabularies.items()}
         captioner = paper.captioner(recipe, job, vocabularies, channels, np.random.default_rng(0))
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a model: it lacks {error}. {next_step}") from error
-    load_parameters(
-        captioner.network, {name.removeprefix("param"): array for name, array in arrays.items()}, path
-    )
-    device.place(captioner.network)
-    return SavedModel(captioner, recipe, about["weights"])
+    except KeyError as error:  # a whole vocabulary, or one of its marks
+        raise InputError(f"{path}: its vocabularies lack {error}. {next_step}") from error
+    load_parameters(captioner.network, {n.removeprefix("param"): array for n, array in arrays.items()}, path)
+    backend.place(captioner.network)
+    return SavedModel(captioner, recipe, header.weights)

@@ -1,1 +1,1 @@
-"""The stages of a run, in order."""
+"""The stages of a run, in order, and what may be skipped."""

@@ -23,9 +23,7 @@ def why_not_comparable(recipe: Recipe, corpus: Corpus) -> list[str]:
     reasons = [f"The data is not all of the paper's: {reason}" for reason in corpus.not_the_papers]
     if recipe.vision.weights == SEEDED and not recipe.vision.features:
         reasons.append("The ResNet's weights are random, not trained on ImageNet")
-    return reasons + min(
-        (_changes(recipe, name) for name in PAPERS[recipe.paper].reported["recipes"]), key=len
-    )
+    return reasons + min((_changes(recipe, name) for name in PAPERS[recipe.paper].reported.recipes), key=len)
 
 
 def footnotes(recipe: Recipe) -> list[str]:

@@ -1,7 +1,7 @@
 """Everything about a run that can be known before it starts: its jobs, its data and its inputs' hashes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,9 +11,11 @@ from repro.data.images import ImageFiles
 from repro.data.scenes import scenes_folder
 from repro.errors import InputError
 from repro.papers import PAPERS
-from repro.papers.base import Corpus, Job, Paper
+from repro.papers.base import Corpus, CorpusSource, Job, Paper
 from repro.recipe.settings import Recipe
-from repro.vision.extraction import STORED
+from repro.text.tokenizers import LATEST_TOKENIZERS, TokenizerVersion, tokenizer_name
+from repro.vision.extraction import STORED, feature_fingerprint
+from repro.vision.store import FeatureStore
 from repro.vision.weights import locate_weights, remember_weights
 
 
@@ -24,11 +26,8 @@ class Plan:
     recipe: Recipe
     data: Path
     seeds: int = 1
-    _recalled: dict[str, str] | None = None
-
-    def recall_images(self, digests: dict[str, str]) -> None:
-        """Take the images from a run's record, in place of looking for them and hashing them."""
-        self._recalled = digests
+    tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS  # a run keeps the one that it began with
+    recorded_images: dict[str, str] | None = None  # in place of looking for the images and hashing them
 
     @property
     def paper(self) -> Paper:
@@ -66,8 +65,12 @@ class Plan:
 
     @cached_property
     def corpus(self) -> Corpus:
-        present = (self._recalled or self.images) if self.recipe.data.images == "present" else None
-        return self.paper.read(self.recipe, self.dataset_keys, self.folder, present)
+        present = (self.recorded_images or self.images) if self.recipe.data.images == "present" else None
+        text, tokenizers = self.recipe.text, {}
+        for language in self.recipe.data.languages:
+            setting = text.tokenizers.get(language, text.tokenizer)
+            tokenizers[language] = tokenizer_name(setting, self.tokenizer_version)
+        return self.paper.read(self.recipe, self.dataset_keys, CorpusSource(self.folder, present, tokenizers))
 
     @property
     def image_names(self) -> Sequence[str]:
@@ -78,7 +81,7 @@ class Plan:
 
     @cached_property
     def image_digests(self) -> dict[str, str]:
-        return self._recalled or self.images.digests(self.image_names)
+        return self.recorded_images or self.images.digests(self.image_names)
 
     @cached_property
     def weights(self) -> Path | None:
@@ -87,3 +90,16 @@ class Plan:
     @cached_property
     def weights_digest(self) -> str:
         return STORED if self.recipe.vision.features else remember_weights(self.weights)
+
+    @cached_property
+    def store(self) -> FeatureStore:
+        return FeatureStore(feature_fingerprint(self.recipe.vision, self.weights_digest))
+
+    def images_without_features(self) -> dict[str, str]:
+        """By content hash, a name. Another process may be filling the cache, so it looks anew each time."""
+        self.store.refresh()
+        return {digest: name for name, digest in self.image_digests.items() if digest not in self.store}
+
+    def afresh(self) -> "Plan":
+        """The same plan, with nothing worked out yet."""
+        return replace(self)

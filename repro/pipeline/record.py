@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import tomli_w
 
@@ -13,90 +12,92 @@ from repro.pipeline.honesty import footnotes, why_not_comparable
 from repro.pipeline.plan import Plan
 from repro.pipeline.resuming import has_begun, input_digests
 from repro.progress import log
-from repro.runs.folder import FORMAT, RunFolder
-from repro.runs.rule import RULE
+from repro.runs.folder import RunFolder
+from repro.runs.paper import RULE, Line, PaperSnapshot
+from repro.runs.records import FORMAT, Attempt, RunRecord
 from repro.vision.weights import ARCHITECTURES
 
 
-def _paper_snapshot(plan: Plan) -> dict[str, Any]:
+def _paper_snapshot(plan: Plan, before: PaperSnapshot | None) -> PaperSnapshot:
     reported, recipe = plan.paper.reported, plan.recipe
-    printed = {(line["row"], line["language"]): line["values"] for line in reported["table"]}
+    printed = {(line.row, line.language): line.values for line in reported.table}
     pairs = [(name, language) for name, job in plan.all_jobs.items() if job.is_row for language in job.tests]
     pairs.sort(key=lambda pair: recipe.data.languages.index(pair[1]))
     table = []
     for row, language in pairs:
-        values = zip(reported["metrics"], printed.get((row, language), ()), strict=False)
-        raw = {metric: round(value / reported["scale"], 10) for metric, value in values}
-        table.append({"row": row, "language": language, "reported": raw})
-    kept = {key: reported[key] for key in ("title", "citation", "scale", "digits", "suspect", "departures")}
-    metrics = list(dict.fromkeys([*reported["metrics"], *recipe.score.metrics]))
-    return {
-        "format": FORMAT,
-        **kept,
-        "metrics": metrics,
-        "table": table,
-        "claims": plan.paper.claims(recipe),
-        "rule": RULE,
-    }
+        values = zip(reported.metrics, printed.get((row, language), ()), strict=False)
+        raw = {metric: round(value / reported.scale, 10) for metric, value in values}
+        table.append(Line(row=row, language=language, reported=raw))
+    if before:  # the paper's values and the rule stay as they were; only new rows are added
+        known = {(line.row, line.language) for line in before.table}
+        before.table += [line for line in table if (line.row, line.language) not in known]
+        return before
+    return PaperSnapshot(
+        format=FORMAT,
+        title=reported.title,
+        citation=reported.citation,
+        scale=reported.scale,
+        digits=reported.digits,
+        suspect=reported.suspect,
+        departures=reported.departures,
+        metrics=list(dict.fromkeys([*reported.metrics, *recipe.score.metrics])),
+        table=table,
+        claims=plan.paper.claims(recipe),
+        rule=RULE,
+    )
+
+
+def _run_record(plan: Plan, attempt: Attempt, before: RunRecord | None) -> RunRecord:
+    skipped = [
+        f"{key}: {data.skipped:,} captions are empty after cleaning, and skipped"
+        for key, data in plan.corpus.datasets.items()
+        if data.skipped
+    ]
+    return RunRecord(
+        **dict(attempt),
+        format=FORMAT,
+        name=plan.recipe.name,
+        status="running",
+        attempts=[*(before.attempts if before else ()), attempt],
+        seeds=list(range(plan.seeds)),
+        rows=plan.rows,
+        models=[job.name for job in plan.jobs if not job.is_row],
+        inputs=input_digests(plan),
+        tokenizer_version=plan.tokenizer_version,
+        not_comparable=why_not_comparable(plan.recipe, plan.corpus),
+        footnotes=footnotes(plan.recipe),
+        data_checks=plan.corpus.checks,
+        data_notes=[*plan.corpus.notes, *skipped],
+        resnet_parameters=ARCHITECTURES[plan.recipe.vision.architecture].parameters(),
+        stage_seconds=before.stage_seconds if before else {},
+        failures={},
+    )
 
 
 class Recorder:
-    def __init__(self, run: RunFolder, plan: Plan, attempt: dict[str, Any]) -> None:
-        self.run, before = run, run.record() if has_begun(run) else {}
-        attempts = before.get("attempts", [])
-        if attempts and attempts[-1]["code"] != attempt["code"]:
+    def __init__(self, run: RunFolder, plan: Plan, attempt: Attempt) -> None:
+        before, paper = (run.record(), run.paper()) if has_begun(run) else (None, None)
+        if before and before.code != attempt.code:
             log.warning(f"{run.path} was begun under another version of the code. run.json records both.")
-        datasets = plan.corpus.datasets
-        skipped = [
-            f"{key}: {d.skipped:,} captions are empty after cleaning, and skipped"
-            for key, d in datasets.items()
-            if d.skipped
-        ]
-        self.record = {
-            "format": FORMAT,
-            "name": plan.recipe.name,
-            "status": "running",
-            **attempt,
-            "attempts": [*attempts, attempt],
-            "seeds": list(range(plan.seeds)),
-            "rows": plan.rows,
-            "models": [job.name for job in plan.jobs if not job.is_row],
-            "inputs": input_digests(plan),
-            "not_comparable": why_not_comparable(plan.recipe, plan.corpus),
-            "footnotes": footnotes(plan.recipe),
-            "data_checks": plan.corpus.checks,
-            "data_notes": [*plan.corpus.notes, *skipped],
-            "resnet_parameters": ARCHITECTURES[plan.recipe.vision.architecture].parameters(),
-            "stage_seconds": before.get("stage_seconds", {}),
-            "failures": {},
-        }
+        self.run, self.record = run, _run_record(plan, attempt, before)
         self.save()
-        snapshot = _paper_snapshot(plan)
-        if before:  # the paper's values and the rule stay as they were; only new rows are added
-            old = run.paper()
-            known = {(line["row"], line["language"]) for line in old["table"]}
-            added = [line for line in snapshot["table"] if (line["row"], line["language"]) not in known]
-            snapshot = old | {"table": old["table"] + added}
-        write_json(run.path / "paper.json", snapshot)
+        splits = {key: {s: data.image_ids(s) for s in SPLITS} for key, data in plan.corpus.datasets.items()}
+        write_json(run.path / "paper.json", _paper_snapshot(plan, paper).as_json())
         write_json(run.path / "images.json", plan.image_digests)
-        write_json(
-            run.path / "splits.json",
-            {key: {s: d.image_ids(s) for s in SPLITS} for key, d in datasets.items()},
-        )
+        write_json(run.path / "splits.json", splits)
         write_text(run.path / "recipe.toml", tomli_w.dumps(plan.recipe.settings() | {"rows": plan.rows}))
 
-    def save(self, **changes: Any) -> None:
-        self.record |= changes
-        write_json(self.run.path / "run.json", self.record)
+    def save(self) -> None:
+        write_json(self.run.path / "run.json", self.record.as_json())
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Adds to the stage's time, and records how the run ended if it ends here."""
-        began, seconds = time.monotonic(), self.record["stage_seconds"]
+        began, seconds = time.monotonic(), self.record.stage_seconds
         try:
             yield
         except BaseException as error:
-            self.record["status"] = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            self.record.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
             raise
         finally:
             seconds[name] = round(seconds.get(name, 0) + time.monotonic() - began, 1)

@@ -1,19 +1,21 @@
 """Scores the test captions of finished rows, and stores the per-image statistics."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from repro.data.coco import read_results
 from repro.data.corpus import Dataset
 from repro.data.folder import Entry
-from repro.files import file_digest
+from repro.files import file_digest, write_json
 from repro.metrics.meteor import MODES, meteor
 from repro.metrics.scoring import Texts, cleaned, measure, scores, signature
 from repro.pipeline.plan import Plan
 from repro.recipe.settings import Recipe
-from repro.runs.folder import FORMAT, JobFolder, RunFolder
+from repro.runs.folder import JobFolder, RunFolder
+from repro.runs.records import FORMAT, PerImage, StatisticsFile, VariantScores
 
 TRUE_ENGLISH, WRONG_IMAGES = "true-english", "wrong-images"
 
@@ -21,6 +23,10 @@ TRUE_ENGLISH, WRONG_IMAGES = "true-english", "wrong-images"
 class Tested(NamedTuple):
     folder: JobFolder
     data: Dataset
+
+    @property
+    def statistics_file(self) -> Path:
+        return self.folder.statistics_file(self.data.language)
 
     def variants(self) -> dict[str, Texts]:
         """The captions for the table, under "", and those for the diagnostics."""
@@ -45,7 +51,7 @@ def finished_tests(plan: Plan, run: RunFolder) -> list[Tested]:
     ]
 
 
-def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[dict[str, Any]]:
+def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[StatisticsFile]:
     """The contents of each one's statistics file."""
     if not tests:
         return []
@@ -55,22 +61,19 @@ def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[dict[str, Any]]
     }
     texts = dict(zip(raw, cleaned(list(raw.values()), protocol), strict=True))
     measured = dict(zip(texts, measure(list(texts.values()), metrics), strict=True))
-    documents: list[dict[str, Any]] = []
+    documents: list[StatisticsFile] = []
     for number, (folder, data) in enumerate(tests):
-        tokenizer = recipe.text.tokenizer_for(data.language)
+        references, beam = data.references("test"), recipe.decode.beam
+        variants = {name: scores(s, metrics) for (n, name), s in measured.items() if n == number and name}
         documents.append(
-            {
-                "format": FORMAT,
-                "captions_sha256": file_digest(folder.captions_file(data.language)),
-                "signature": signature(
-                    data.references("test"), protocol, metrics, tokenizer, recipe.decode.beam
-                ),
-                "diagnostics": {
-                    name: scores(s, metrics) for (n, name), s in measured.items() if n == number and name
-                },
-                "image_ids": data.image_ids("test"),
-                "statistics": {name: array.tolist() for name, array in measured[number, ""].items()},
-            }
+            StatisticsFile(
+                format=FORMAT,
+                captions_sha256=file_digest(folder.captions_file(data.language)),
+                signature=signature(references, protocol, metrics, data.tokenizer, beam),
+                diagnostics=cast(VariantScores, variants),
+                image_ids=data.image_ids("test"),
+                statistics=PerImage(**{name: array.tolist() for name, array in measured[number, ""].items()}),
+            )
         )
     for language in MODES if recipe.score.native_meteor and "meteor" in metrics else ():
         numbers = [number for number, test in enumerate(tests) if test.data.language == language != "en"]
@@ -78,5 +81,11 @@ def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[dict[str, Any]]
             numbers, measure([texts[n, ""] for n in numbers], ["meteor"], language), strict=True
         ):
             native = float(meteor(np.sum(statistics["meteor"], axis=0), language))
-            documents[number]["diagnostics"]["native-meteor"] = {"meteor": native}
+            documents[number].diagnostics["native-meteor"] = {"meteor": native}
     return documents
+
+
+def store_missing_statistics(plan: Plan, run: RunFolder) -> None:
+    tests = [test for test in finished_tests(plan, run) if not test.statistics_file.exists()]
+    for test, document in zip(tests, score_tests(plan.recipe, tests), strict=True):
+        write_json(test.statistics_file, document.as_json(), indent=None)

@@ -47,9 +47,6 @@ class Text(Section):
     tokenizers: dict[Language, Tokenizer] = {}  # exceptions, by language
     min_count: Count
 
-    def tokenizer_for(self, language: str) -> str:
-        return self.tokenizers.get(language, self.tokenizer)
-
 
 class Vision(Section):
     architecture: Literal["resnet50", "resnet152", "resnet-small"]
@@ -99,6 +96,12 @@ class Recipe(Section):
 
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+
+class StoredRecipe(Recipe):
+    """A run's recipe, for code that knows no paper. The paper's own sections are carried along unread."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 def is_path(key: str) -> bool:

@@ -1,1 +1,1 @@
-"""The comparison with the paper, in every format. Never imports Chainer."""
+"""Showing only: text, Markdown, CSV, LaTeX, figures and HTML."""

@@ -1,4 +1,4 @@
-"""A comparison as text, Markdown, CSV, LaTeX or JSON. Whatever a user wrote stays text in each."""
+"""A table as text, Markdown, CSV, LaTeX or JSON. Whatever a user wrote stays text in each."""
 
 import csv
 import io
@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from rich.cells import cell_len
 
 from repro.files import json_text, printable
-from repro.report.comparison import Comparison
 from repro.report.layout import Section, sections
+from repro.verdict.table import Table
 
 CSV_FIELDS = (
     "row language metric ours reported difference margin verdict standard_error seed_deviation signature"
@@ -126,21 +126,19 @@ def _csv_value(value: object) -> object:
     return "'" + printable(value) if value.lstrip().startswith(("=", "+", "-", "@")) else printable(value)
 
 
-def _as_csv(comparison: Comparison) -> str:
+def _as_csv(table: Table) -> str:
     lines = []
-    for cell in comparison["cells"]:
-        line = {field: cell[field] for field in CSV_FIELDS.split()}
-        line |= dict(zip(("interval_low", "interval_high"), cell["interval"] or (None, None), strict=True))
-        if "other" in comparison:
-            bounds = cell["difference_interval"] or (None, None)
-            changed = "; ".join(
-                f"{d['key']}: {d['ours']} / {d['other']}" for d in comparison["settings_that_differ"]
-            )
-            line |= {"other": cell["other"], "difference_low": bounds[0], "difference_high": bounds[1]}
-            line["settings_that_differ"] = changed
-        line |= {"seeds": len(cell["by_seed"] or ()), "suspect": cell["suspect"], "run": comparison["name"]}
-        line |= {"data": comparison["data"], "comparable": str(comparison["comparable"]).lower()}
-        lines.append(line | {"reasons": "; ".join(comparison["reasons"])})
+    for cell in table.cells:
+        line = {field: getattr(cell, field) for field in CSV_FIELDS.split()}
+        line["interval_low"], line["interval_high"] = cell.interval or (None, None)
+        if table.other is not None:
+            line["other"] = cell.other
+            line["difference_low"], line["difference_high"] = cell.difference_interval or (None, None)
+            changes = (f"{d.key}: {d.ours} / {d.other}" for d in table.settings_that_differ)
+            line["settings_that_differ"] = "; ".join(changes)
+        line |= {"seeds": len(cell.by_seed or ()), "suspect": cell.suspect, "run": table.name}
+        line |= {"data": table.data, "comparable": str(table.comparable).lower()}
+        lines.append(line | {"reasons": "; ".join(table.reasons)})
     stream = io.StringIO()
     csv.writer(stream, lineterminator="\n").writerows(
         [lines[0], *(map(_csv_value, line.values()) for line in lines)]
@@ -148,11 +146,11 @@ def _as_csv(comparison: Comparison) -> str:
     return stream.getvalue()
 
 
-def render(comparison: Comparison, format: str) -> str:
+def render(table: Table, format: str) -> str:
     if format == "json":
-        return json_text(comparison)
+        return json_text(table.as_json())
     if format == "csv":
-        return _as_csv(comparison)
+        return _as_csv(table)
     draw = {"text": section_as_text, "markdown": _section_as_markdown, "latex": _section_as_latex}[format]
-    body = "\n".join(map(draw, sections(comparison)))
+    body = "\n".join(map(draw, sections(table)))
     return f"{LATEX_HEAD}\n\n{body}\n\\end{{document}}\n" if format == "latex" else body

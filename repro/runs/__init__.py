@@ -1,1 +1,1 @@
-"""The run folder, provenance and archives. Never imports Chainer."""
+"""The run folder: its typed records, provenance and archives."""

@@ -1,4 +1,4 @@
-"""Where things lie in a run folder. docs/formats.md describes each file."""
+"""Where things lie in a run folder, and reading them. docs/formats.md describes each file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,17 +6,24 @@ from typing import Any
 
 from repro.errors import InputError
 from repro.files import parse_json, read_json, read_text
-from repro.recipe.loading import read_toml
+from repro.recipe.loading import read_toml, validate
+from repro.recipe.settings import StoredRecipe
+from repro.records import RESTORE, Value, read_record, validated
+from repro.runs.figures import Figures
+from repro.runs.paper import PaperSnapshot
+from repro.runs.records import FORMAT, Epoch, JobSummary, RunRecord, StatisticsFile
 
-FORMAT = 1
+MADE_AGAIN = "Restore it, or delete it, and `repro run` will make it again."
 
 
-def check_format(document: Any, name: object) -> None:
+def versioned(kind: type[Value], document: Any, source: object, next_step: str = RESTORE) -> Value:
+    """A newer format is refused as such, before its fields are looked at."""
     version = document.get("format") if isinstance(document, dict) else None
-    if type(version) is not int:
-        raise InputError(f"{name} has no format version, so repro did not write it. Check the path.")
-    if version > FORMAT:
-        raise InputError(f"{name} has format {version}, and this repro reads up to {FORMAT}. Upgrade repro.")
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{source} has format {version}, and this repro reads up to {FORMAT}. Upgrade repro."
+        )
+    return validated(kind, document, source, next_step)
 
 
 def _text_if_there(path: Path) -> str | None:
@@ -29,8 +36,9 @@ def _text_if_there(path: Path) -> str | None:
         raise
 
 
-def _json_if_there(path: Path) -> Any:
-    return None if (text := _text_if_there(path)) is None else parse_json(text, path)
+def _record_if_there(kind: type[Value], path: Path) -> Value | None:
+    text = _text_if_there(path)
+    return None if text is None else validated(kind, parse_json(text, path), path, MADE_AGAIN)
 
 
 @dataclass(frozen=True)
@@ -47,17 +55,17 @@ class JobFolder:
         return self.path / "summary.json"
 
     @property
-    def foundation_file(self) -> Path:
+    def builds_on_file(self) -> Path:
         return self.path / "builds_on.json"
 
-    def foundation(self) -> str | None:
+    def builds_on(self) -> str | None:
         """The hash of the model that the training so far builds on, if there is one."""
-        return _json_if_there(self.foundation_file)
+        return _record_if_there(str, self.builds_on_file)
 
-    def summary(self, epochs: int) -> dict[str, Any] | None:
+    def summary(self, epochs: int) -> JobSummary | None:
         """None unless the job has finished under this value of train.epochs."""
-        summary = _json_if_there(self.summary_file) or {}
-        return summary if summary.get("epochs_allowed") == epochs else None
+        summary = _record_if_there(JobSummary, self.summary_file)
+        return summary if summary and summary.epochs_allowed == epochs else None
 
     def captions_file(self, language: str, variant: str = "") -> Path:
         return self.path / (f"test.{language}.{variant}.json" if variant else f"test.{language}.json")
@@ -65,16 +73,21 @@ class JobFolder:
     def statistics_file(self, language: str) -> Path:
         return self.path / f"statistics.{language}.json"
 
-    def history(self) -> list[dict[str, Any]]:
+    def statistics(self, language: str) -> StatisticsFile:
+        path = self.statistics_file(language)
+        return versioned(StatisticsFile, read_json(path), path, MADE_AGAIN)
+
+    def history(self) -> list[Epoch]:
         path = self.path / "epochs.jsonl"
-        return [parse_json(line, path) for line in (_text_if_there(path) or "").splitlines()]
+        lines = enumerate((_text_if_there(path) or "").splitlines(), 1)
+        return [validated(Epoch, parse_json(line, path), f"{path}, line {n}") for n, line in lines if line]
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> RunRecord:
         path = self.path / "run.json"
         if not path.is_file():
             inside = sorted(str(found.parent) for found in self.path.glob("*/run.json"))
@@ -82,16 +95,21 @@ class RunFolder:
                 f"Did you mean {' or '.join(inside)}?" if inside else "Give a folder that `repro run` made."
             )
             raise InputError(f"{self.path} is not a run: it has no run.json. {hint}")
-        record = read_json(path)
-        check_format(record, path)
-        return record
+        return versioned(RunRecord, read_json(path), path)
 
-    def settings(self) -> dict[str, Any]:
-        return read_toml(self.path / "recipe.toml")
+    def recipe(self) -> StoredRecipe:
+        path = self.path / "recipe.toml"
+        return validate(StoredRecipe, read_toml(path), path)
 
-    def paper(self) -> dict[str, Any]:
-        """The paper's table and claims, and the rule for verdicts, as they were when the run began."""
-        return read_json(self.path / "paper.json")
+    def paper(self) -> PaperSnapshot:
+        path = self.path / "paper.json"
+        return versioned(PaperSnapshot, read_json(path), path)
+
+    def image_digests(self) -> dict[str, str]:
+        return read_record(dict[str, str], self.path / "images.json")
+
+    def figures(self) -> Figures | None:
+        return _record_if_there(Figures, self.path / "figures.json")
 
     def job(self, name: str, seed: int, is_row: bool = True) -> JobFolder:
         return JobFolder(self.path / ("rows" if is_row else "models") / name / f"seed-{seed}")

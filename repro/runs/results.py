@@ -1,27 +1,12 @@
 """What a run has measured so far, read from its folder."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from repro.errors import InputError
-from repro.files import read_json
-from repro.runs.folder import RunFolder, check_format
-
-
-@contextmanager
-def as_written_by_us(name: object) -> Iterator[None]:
-    """Turns the errors that a hand-edited file causes into a message."""
-    try:
-        yield
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, StopIteration) as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise InputError(
-            f"{name} has files that are not as repro wrote them ({cause}). Restore them."
-        ) from error
+from repro.runs.folder import MADE_AGAIN, RunFolder
+from repro.runs.records import Epoch, JobSummary, PerImage, VariantScores
 
 
 @dataclass
@@ -32,37 +17,59 @@ class Measured:
     signature: str = ""
     seeds: list[int] = field(default_factory=list)
     statistics: list[dict[str, np.ndarray]] = field(default_factory=list)
-    diagnostics: list[dict[str, dict[str, float]]] = field(default_factory=list)
-    summaries: list[dict[str, Any]] = field(default_factory=list)
+    diagnostics: list[VariantScores] = field(default_factory=list)
+    summaries: list[JobSummary] = field(default_factory=list)
+
+
+def _names(diagnostics: VariantScores) -> set[tuple[str, str]]:
+    return {(variant, metric) for variant, scores in diagnostics.items() for metric in scores}
 
 
 class Results:
     def __init__(self, run: RunFolder) -> None:
-        self.run, self.record, self.settings, self.paper = run, run.record(), run.settings(), run.paper()
+        self.run, self.record, self.recipe, self.paper = run, run.record(), run.recipe(), run.paper()
         self.measured: dict[tuple[str, str], Measured] = {}
-        for line in self.paper["table"]:
-            for seed in self.record["seeds"]:
-                self._read(line["row"], line["language"], seed)
+        for line in self.paper.table:
+            for seed in self.record.seeds:
+                self._read(line.row, line.language, seed)
 
     def _read(self, row: str, language: str, seed: int) -> None:
         folder = self.run.job(row, seed)
-        summary, path = folder.summary(self.settings["train"]["epochs"]), folder.statistics_file(language)
+        summary, path = folder.summary(self.recipe.train.epochs), folder.statistics_file(language)
+        if summary and language not in summary.test:
+            raise InputError(f"{folder.summary_file} lacks test.{language}. {MADE_AGAIN}")
         if not summary or not path.exists():
             return
-        document = read_json(path)
-        check_format(document, path)
-        ids = [str(id) for id in document["image_ids"]]
+        stored = folder.statistics(language)
+        ids = [str(id) for id in stored.image_ids]
         order = np.argsort(ids)
-        measured = self.measured.setdefault((row, language), Measured(sorted(ids), document["signature"]))
-        if measured.image_ids != sorted(ids) or any(
-            len(s) != len(ids) for s in document["statistics"].values()
-        ):
-            raise InputError(
-                f"{path} does not cover the row's test images. Delete it, and run the command again."
-            )
+        statistics = {
+            name: np.array(values, float)[order]
+            for name in PerImage.model_fields
+            if (values := getattr(stored.statistics, name))
+        }
+        measured = self.measured.setdefault((row, language), Measured(sorted(ids), stored.signature))
         measured.seeds.append(seed)
-        measured.statistics.append(
-            {name: np.array(s, float)[order] for name, s in document["statistics"].items()}
-        )
-        measured.diagnostics.append(document["diagnostics"])
+        measured.statistics.append(statistics)
+        measured.diagnostics.append(stored.diagnostics)
         measured.summaries.append(summary)
+        for name, agrees in (
+            ("image_ids", sorted(ids) == measured.image_ids),
+            ("statistics", statistics.keys() == measured.statistics[0].keys()),
+            ("diagnostics", _names(stored.diagnostics) == _names(measured.diagnostics[0])),
+        ):
+            if not agrees:
+                first = self.run.job(row, measured.seeds[0]).statistics_file(language)
+                raise InputError(
+                    f"{first} and {path} do not list the same {name}. "
+                    "Delete both, and `repro run` will make them again."
+                )
+
+    def histories(self) -> dict[str, list[list[Epoch]]]:
+        """Each job's epochs, for each seed that has begun."""
+        record, histories = self.record, {}
+        for name in [*record.models, *record.rows]:
+            each = (self.run.job(name, seed, name in record.rows).history() for seed in record.seeds)
+            if found := [history for history in each if history]:
+                histories[name] = found
+        return histories

@@ -12,7 +12,7 @@ from repro.recipe.settings import is_path
 
 REMOVED = "[removed]"
 SHORTEST_SECRET = 8
-HARMLESS_OPTIONS = ("--device", "--rows", "--seeds", "--jobs")
+HARMLESS_OPTIONS = ("--device", "--ops", "--rows", "--seeds", "--jobs")
 
 
 def scrub_text(text: str) -> str:

@@ -1,24 +1,34 @@
 """From a caption to its training tokens."""
 
+import tomllib
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
 
 from repro.errors import InputError
-from repro.files import cache_folder, read_json, value_digest, write_json
+from repro.files import cache_folder, file_digest, value_digest, write_json
+from repro.records import read_record
 
-# The 2017 code used NLTK's trained sentence splitter, which is a separate download. An untrained one
-# with these abbreviations keeps the same full stops.
-ABBREVIATIONS = "a.m ave co corp dr ft inc jr lt mr mrs ms mt n.y p.m prof sr st u.k u.s u.s.a vs"
+# The 2017 code used NLTK's trained sentence splitter, which is a separate download. This is its part that
+# applies to lower-case text.
+PUNKT_ENGLISH = Path(__file__).with_name("punkt_english.toml")
+# Version 1 has these abbreviations in place of that file. The runs that began with it keep it.
+ABBREVIATIONS_OF_VERSION_1 = (
+    "a.m ave co corp dr ft inc jr lt mr mrs ms mt n.y p.m prof sr st u.k u.s u.s.a vs"
+)
+TokenizerVersion = Literal[1, 2]
+LATEST_TOKENIZERS: TokenizerVersion = 2
 # TinySegmenter tries its overlapping character classes in dictionary order. This was Python 2's:
 # digit, katakana, kanji numeral, hiragana, kanji, Latin.
 CLASS_ORDER_2017 = "NKMIHA"
 WORTH_CACHING = 20_000
 
 
-def _normalise_as_in_2017(caption: str) -> str:
+def normalise_as_in_2017(caption: str) -> str:
     """Line feeds go without a space, and accents stay as they are written."""
     text = caption.replace("\n", "").strip()
     lowered = "".join(letter.lower()[0] for letter in text)  # Python 2 went letter by letter
@@ -26,11 +36,18 @@ def _normalise_as_in_2017(caption: str) -> str:
 
 
 @cache
-def _treebank() -> Callable[[str], list[str]]:
+def _treebank(trained: bool) -> Callable[[str], list[str]]:
     from nltk.tokenize import TreebankWordTokenizer, punkt
 
     parameters = punkt.PunktParameters()
-    parameters.abbrev_types = set(ABBREVIATIONS.split())
+    if trained:
+        learned = tomllib.loads(PUNKT_ENGLISH.read_text(encoding="utf-8"))
+        parameters.abbrev_types = set(learned["abbreviations"])
+        parameters.collocations = {tuple(pair.split()) for pair in learned["collocations"]}
+        for word in learned["lower_case_starters"]:
+            parameters.add_ortho_context(word, punkt._ORTHO_BEG_LC)
+    else:
+        parameters.abbrev_types = set(ABBREVIATIONS_OF_VERSION_1.split())
     sentences, words = punkt.PunktSentenceTokenizer(parameters), TreebankWordTokenizer()
     return lambda text: [word for sentence in sentences.tokenize(text) for word in words.tokenize(sentence)]
 
@@ -51,21 +68,29 @@ def _without_punctuation(caption: str) -> list[str]:
 
 
 TOKENIZERS: dict[str, Callable[[str], list[str]]] = {
-    "treebank": lambda caption: _treebank()(_normalise_as_in_2017(caption)),
-    "tinysegmenter": lambda caption: _tinysegmenter()(_normalise_as_in_2017(caption)),
-    "whitespace": lambda caption: _normalise_as_in_2017(caption).split(),
+    "treebank+punkt": lambda caption: _treebank(trained=True)(normalise_as_in_2017(caption)),
+    "treebank": lambda caption: _treebank(trained=False)(normalise_as_in_2017(caption)),
+    "tinysegmenter": lambda caption: _tinysegmenter()(normalise_as_in_2017(caption)),
+    "whitespace": lambda caption: normalise_as_in_2017(caption).split(),
     "no-punctuation": _without_punctuation,
 }
 
 
+def tokenizer_name(setting: str, tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS) -> str:
+    """From a recipe's `text.tokenizer` to the key in TOKENIZERS, which scores' signatures show too."""
+    return "treebank+punkt" if setting == "treebank" and tokenizer_version > 1 else setting
+
+
 def tokenize_all(captions: Sequence[str], tokenizer: str) -> list[list[str]]:
     """NLTK and TinySegmenter take minutes on the papers' data, so their tokens are cached."""
-    if len(captions) < WORTH_CACHING or tokenizer not in ("treebank", "tinysegmenter"):
+    if len(captions) < WORTH_CACHING or tokenizer in ("whitespace", "no-punctuation"):
         return [TOKENIZERS[tokenizer](caption) for caption in captions]
-    key = value_digest([tokenizer, version("caption-repro"), version("nltk"), ABBREVIATIONS, captions])
+    key = value_digest(
+        [tokenizer, version("caption-repro"), version("nltk"), file_digest(PUNKT_ENGLISH), captions]
+    )
     path = cache_folder() / "tokens" / f"{key[:24]}.json"
     with suppress(InputError):
-        return read_json(path)
+        return read_record(list[list[str]], path)
     tokens = [TOKENIZERS[tokenizer](caption) for caption in captions]
     write_json(path, tokens)
     return tokens

@@ -1,50 +1,93 @@
-"""All that training needs to go on, in one file that is replaced whole after each epoch."""
+"""All that training needs to go on, in one file that is replaced whole after each epoch.
 
-from dataclasses import dataclass, field
+The parameters and Adam's two moments are each one flat array, in the order of the parameters' names.
+"""
+
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
 from repro.errors import InputError
-from repro.framework import to_host
-from repro.ops.adam import ClippedAdam
-from repro.runs.arrays import read_npz, write_npz
+from repro.framework import Optimizer, chainer
+from repro.models.parameters import load_parameters, parameter_arrays
+from repro.records import Record
+from repro.runs.arrays import read_arrays, write_arrays
+from repro.runs.records import FORMAT, Epoch
 
-BUFFERS = ("values", "m", "v")
+MOMENTS = ("m", "v")
+TRAIN_ANEW = "Delete it, and this model will be trained anew."
 
 
-@dataclass
+class CheckpointHeader(Record):
+    format: int
+    layout: dict[str, list[int]]  # the parameters' names and shapes
+    steps: PositiveInt
+    history: Annotated[list[Epoch], Field(min_length=1)]
+
+
+def flat_state(optimizer: Optimizer) -> dict[str, np.ndarray]:
+    """Copies on the host."""
+    parameters, serializer = (
+        parameter_arrays(optimizer.target),
+        chainer.serializers.DictionarySerializer(path="/"),
+    )
+    serializer.save(optimizer)
+    parts = {key: [serializer.target[f"{name}/{key}"] for name in parameters] for key in MOMENTS}
+    parts = {"values": list(parameters.values()), **parts}
+    return {key: np.concatenate(arrays, axis=None) for key, arrays in parts.items()}
+
+
 class Checkpoint:
-    path: Path
-    adam: ClippedAdam
-    layout: dict[str, list[int]]  # the names and shapes of the parameters in Adam's buffer
-    history: list[dict[str, Any]] = field(default_factory=list)
-    selected: np.ndarray | None = None  # the parameters after the best epoch
+    def __init__(self, path: Path, optimizer: Optimizer) -> None:
+        self.path, self.optimizer = path, optimizer
+        self.layout = {name: list(p.shape) for name, p in sorted(optimizer.target.namedparams())}
+        self.history: list[Epoch] = []
+        self.selected = np.empty(0, np.float32)  # the parameters after the best epoch
 
     @property
     def best_epoch(self) -> int:
         """The earliest wins a tie."""
-        return max(self.history, key=lambda entry: entry["validation"]["cider"])["epoch"]
+        return max(self.history, key=lambda entry: entry.cider).epoch
 
-    def add_epoch(self, entry: dict[str, Any]) -> None:
+    def add_epoch(self, entry: Epoch) -> None:
         self.history.append(entry)
-        arrays = {name: to_host(getattr(self.adam, name)) for name in BUFFERS}
-        if self.best_epoch == entry["epoch"]:
-            self.selected = arrays["values"].copy()
-        elif self.selected is not None:
+        arrays = flat_state(self.optimizer)
+        if self.best_epoch == entry.epoch:
+            self.selected = arrays["values"]
+        else:
             arrays["selected"] = self.selected
-        write_npz(
-            self.path, arrays, {"layout": self.layout, "steps": self.adam.steps, "history": self.history}
+        header = CheckpointHeader(
+            format=FORMAT, layout=self.layout, steps=self.optimizer.t, history=self.history
         )
+        write_arrays(self.path, arrays, header)
+
+    def _flat(self, arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray:
+        size = self.optimizer.target.count_params()
+        if key not in arrays or arrays[key].shape != (size,) or arrays[key].dtype != np.float32:
+            raise InputError(f"{self.path} lacks `{key}`, an array of {size:,} floats. {TRAIN_ANEW}")
+        return arrays[key]
+
+    def _by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        parts = np.split(flat, np.cumsum([np.prod(shape) for shape in self.layout.values()])[:-1])
+        return {name: part.reshape(self.layout[name]) for name, part in zip(self.layout, parts, strict=True)}
 
     def resume(self) -> None:
         if not self.path.exists():
             return
-        arrays, about = read_npz(self.path, next_step="Delete it, and this model will be trained anew.")
-        if list(about["layout"].items()) != list(self.layout.items()):
-            raise InputError(f"{self.path} belongs to another model. Delete it, or choose another --out.")
-        for name in BUFFERS:
-            getattr(self.adam, name)[...] = self.adam.xp.asarray(arrays[name])
-        self.adam.steps, self.history = about["steps"], about["history"]
-        self.selected = arrays.get("selected", arrays["values"])
+        arrays, header = read_arrays(self.path, CheckpointHeader, TRAIN_ANEW)
+        if list(header.layout.items()) != list(self.layout.items()):
+            raise InputError(f"{self.path} has another model's layout. Delete it, or choose another --out.")
+        load_parameters(self.optimizer.target, self._by_name(self._flat(arrays, "values")), self.path)
+        state = {f"{name}/t": np.array(header.steps) for name in ["", *self.layout]}
+        for key in MOMENTS:
+            state |= {f"{name}/{key}": part for name, part in self._by_name(self._flat(arrays, key)).items()}
+        chainer.serializers.NpzDeserializer(state, path="/", ignore_names="/epoch").load(self.optimizer)
+        self.history = header.history
+        best = "values" if self.best_epoch == self.history[-1].epoch else "selected"
+        self.selected = self._flat(arrays, best)
+
+    def restore_best(self) -> None:
+        load_parameters(self.optimizer.target, self._by_name(self.selected), self.path)

@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from repro.backend import Backend
 from repro.files import write_text
-from repro.framework import Array
-from repro.ops.adam import ClippedAdam
+from repro.framework import Array, Optimizer, Variable
 from repro.progress import clock, log, progress_bar
 from repro.recipe.settings import Train
+from repro.runs.records import Epoch
 from repro.training.checkpoint import Checkpoint
-from repro.training.task import Batch, Task, random_stream
+from repro.training.task import Batch, Task, job_title, random_stream
 from repro.vision.table import FeatureTable
 
 STEPS_BETWEEN_CHECKS = 100  # reading a loss makes the host wait for a GPU
 
 
-def make_optimizer(task: Task, settings: Train) -> ClippedAdam:
-    return ClippedAdam(list(task.trainable().values()), settings.learning_rate, settings.clip_norm)
+def make_optimizer(task: Task, settings: Train, backend: Backend) -> Optimizer:
+    return backend.adam(task.trainable(), settings.learning_rate, settings.clip_norm)
 
 
 def _with_features(batches: Sequence[Batch], features: FeatureTable | None) -> Iterator[tuple[Batch, Array]]:
@@ -44,7 +45,7 @@ def _with_features(batches: Sequence[Batch], features: FeatureTable | None) -> I
 
 def run_updates(
     task: Task,
-    adam: ClippedAdam,
+    optimizer: Optimizer,
     batches: Sequence[Batch],
     features: FeatureTable,
     random: np.random.Generator,
@@ -52,39 +53,38 @@ def run_updates(
 ) -> dict[str, float]:
     """Return each loss, as a mean over the updates."""
     totals: dict[str, Array] = {}
+
+    def objective(batch: Batch, images: Array) -> Variable:
+        losses = task.losses(batch, images, random)
+        totals.update({name: totals.get(name, 0) + loss.array for name, loss in losses.items()})
+        return task.objective(losses)
+
     with np.errstate(all="ignore"):  # the check below speaks for NumPy
-        for step, (batch, images) in enumerate(
-            _with_features(batches, features if task.sees_images else None), 1
-        ):
-            losses = task.losses(batch, images, random)
-            squared_norm = adam.update(task.objective(losses))
-            totals = {name: totals.get(name, 0) + loss.array for name, loss in losses.items()}
-            del losses  # and with them this step's activations, before the next step makes its own
+        for step, pair in enumerate(_with_features(batches, features if task.sees_images else None), 1):
+            optimizer.update(objective, *pair)
             due = step % STEPS_BETWEEN_CHECKS == 0 or step == len(batches)
-            if due and not math.isfinite(float(sum(totals.values()) + squared_norm)):
+            if due and not math.isfinite(float(sum(totals.values()))):
                 raise FloatingPointError("the loss is not finite")
             advance(1)
     return {name: float(total) / len(batches) for name, total in totals.items()}
 
 
-def describe_epoch(entry: dict[str, Any]) -> str:
-    losses = ", ".join(f"{name} loss {value:.3f}" for name, value in entry["losses"].items())
-    validation = f"validation CIDEr {entry['validation']['cider']:.3f}"
-    return f"epoch {entry['epoch']}: {losses}, {validation} ({clock(entry['seconds'])})"
+def describe_epoch(entry: Epoch) -> str:
+    losses = ", ".join(f"{name} loss {value:.3f}" for name, value in entry.losses.items())
+    return f"epoch {entry.epoch}: {losses}, validation CIDEr {entry.cider:.3f} ({clock(entry.seconds)})"
 
 
 def train(
-    task: Task, features: FeatureTable, settings: Train, folder: Path, job: str, seed: int
+    task: Task, features: FeatureTable, settings: Train, backend: Backend, folder: Path, job: str, seed: int
 ) -> Checkpoint:
     """Go on from the folder's checkpoint, and leave the network as it was after its best epoch."""
-    adam, title = make_optimizer(task, settings), f"{job}, seed {seed}"
-    layout = {name: list(parameter.shape) for name, parameter in task.trainable().items()}
-    checkpoint = Checkpoint(folder / "checkpoint.npz", adam, layout)
+    optimizer, title = make_optimizer(task, settings, backend), job_title(job, seed)
+    checkpoint = Checkpoint(folder / "checkpoint.npz", optimizer)
     checkpoint.resume()
     history = checkpoint.history
 
     def write_history() -> None:
-        write_text(folder / "epochs.jsonl", "".join(json.dumps(entry) + "\n" for entry in history))
+        write_text(folder / "epochs.jsonl", "".join(json.dumps(entry.as_json()) + "\n" for entry in history))
 
     def out_of_patience() -> bool:
         return bool(history) and 0 < settings.patience <= len(history) - checkpoint.best_epoch
@@ -92,16 +92,25 @@ def train(
     if history:
         log.info(f"{title}: resuming after epoch {len(history)}")
     first, later = (len(task.batches(epoch, random_stream(seed, job, epoch))) for epoch in (1, 2))
-    with progress_bar(title, first + later * (settings.epochs - 1), adam.steps) as advance:
+    with progress_bar(title, first + later * (settings.epochs - 1), optimizer.t) as advance:
         while len(history) < settings.epochs and not out_of_patience():
             epoch, began = len(history) + 1, time.monotonic()
             random = random_stream(seed, job, epoch)
             batches = task.batches(epoch, random)
-            losses = run_updates(task, adam, batches, features, random, advance)
-            entry = {"epoch": epoch, "updates": len(batches), "losses": losses, "validation": task.validate()}
-            checkpoint.add_epoch(entry | {"seconds": round(time.monotonic() - began, 2)})
+            losses = run_updates(task, optimizer, batches, features, random, advance)
+            if not all(p.xp.isfinite(p.array).all() for p in optimizer.target.params()):
+                raise FloatingPointError("the parameters are not finite")  # no loss follows the last update
+            entry = Epoch(
+                epoch=epoch,
+                updates=len(batches),
+                losses=losses,
+                validation=task.validate(),
+                seconds=round(time.monotonic() - began, 2),
+                ops=backend.ops,
+            )
+            checkpoint.add_epoch(entry)
             write_history()
-            log.info(f"{title}, {describe_epoch(history[-1])}")
+            log.info(f"{title}, {describe_epoch(entry)}")
     write_history()  # in case a kill fell between the last checkpoint and its line
-    adam.values[...] = adam.xp.asarray(checkpoint.selected)
+    checkpoint.restore_best()
     return checkpoint

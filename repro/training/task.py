@@ -19,6 +19,10 @@ class Example(NamedTuple):
 Batch = list[Example]
 
 
+def job_title(job: str, seed: int) -> str:
+    return f"{job}, seed {seed}"
+
+
 def random_stream(seed: int, job: str, epoch: int) -> np.random.Generator:
     """Epoch 0 draws the start values. No stream depends on what ran before, so resuming changes nothing."""
     return np.random.default_rng([seed, zlib.crc32(job.encode()), epoch])
@@ -34,8 +38,8 @@ class Task(ABC):
     network: Chain
     sees_images = True
 
-    def trainable(self) -> dict[str, Variable]:
-        return dict(sorted(self.network.namedparams()))
+    def trainable(self) -> Chain:
+        return self.network
 
     def objective(self, losses: dict[str, Variable]) -> Variable:
         return losses["words"]

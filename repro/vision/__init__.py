@@ -1,1 +1,1 @@
-"""Images, the ResNet and the feature cache."""
+"""Feature extraction: the weights, the ResNet, and the cache."""

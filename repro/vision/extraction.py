@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
+from repro.backend import Backend
+from repro.data.pixels import load_pixels
 from repro.errors import InputError, refuse_any
 from repro.files import remove_unfinished, value_digest
-from repro.framework import Device
-from repro.ops.threads import blas_threads
-from repro.processes import thread_pool
+from repro.framework import Chain
+from repro.npz import read_npz
+from repro.processes import blas_threads, thread_pool
 from repro.progress import progress_bar
 from repro.recipe.settings import Vision
-from repro.vision.images import load_pixels
-from repro.vision.resnet import ResNet, normalise
+from repro.vision.resnet import build_resnet, extract, normalise
 from repro.vision.store import FeatureStore
 from repro.vision.weights import ARCHITECTURES, load_weights
 
@@ -38,32 +38,33 @@ def storage_type(vision: Vision) -> type:
     return np.float32 if vision.grid == 1 else np.float16
 
 
+def decode_input(raw: bytes, name: object, vision: Vision) -> np.ndarray:
+    """An image's pixels, or the stored features that stand in for it."""
+    if not vision.features:
+        return load_pixels(raw, name, vision)
+    shape = vision.grid**2, ARCHITECTURES[vision.architecture].channels
+    arrays = list(read_npz(io.BytesIO(raw), name, "Give an .npz with one array.").values())
+    if len(arrays) != 1 or arrays[0].size != np.prod(shape) or arrays[0].dtype.kind not in "biuf":
+        raise InputError(f"{name}: not an .npz with one array of {np.prod(shape):,} numbers")
+    return arrays[0].astype(np.float32).reshape(shape)
+
+
 @dataclass
 class Extractor:
     vision: Vision
     weights: Path | None
-    device: Device
+    backend: Backend
 
     @cached_property
-    def resnet(self) -> ResNet:
-        return self.device.place(ResNet(load_weights(self.vision.architecture, self.weights)))
+    def resnet(self) -> Chain:
+        return self.backend.place(build_resnet(load_weights(self.vision.architecture, self.weights)))
 
-    def decode(self, raw: bytes, name: object) -> np.ndarray:
-        if not self.vision.features:
-            return load_pixels(raw, name, self.vision)
-        shape = self.vision.grid**2, ARCHITECTURES[self.vision.architecture].channels
-        try:
-            with np.load(io.BytesIO(raw), allow_pickle=False) as archive:
-                (array,) = archive.values()
-                return array.astype(np.float32).reshape(shape)
-        except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(f"{name}: not an .npz with one array of {np.prod(shape):,} numbers") from error
+    def unrounded(self, pixels: np.ndarray) -> np.ndarray:
+        return extract(self.resnet, normalise(pixels, self.resnet.caffe), self.vision.grid)
 
     def __call__(self, decoded: Sequence[np.ndarray]) -> np.ndarray:
         """(N, regions, channels), rounded as the cache stores them."""
-        features = np.stack(decoded)
-        if not self.vision.features:
-            features = self.resnet.extract(normalise(features, self.resnet.caffe), self.vision.grid)
+        features = np.stack(decoded) if self.vision.features else self.unrounded(np.stack(decoded))
         with np.errstate(over="ignore"):
             features = features.astype(storage_type(self.vision))
         if not np.isfinite(features).all():
@@ -71,12 +72,12 @@ class Extractor:
         return features
 
 
-def check_images(extractor: Extractor, names: Sequence[str], read: Callable[[str], bytes]) -> None:
+def check_images(vision: Vision, names: Sequence[str], read: Callable[[str], bytes]) -> None:
     """Decoding is cheap beside the ResNet, so every damaged file is named before the long work."""
 
     def problems_of(name: str) -> list[str]:
         try:
-            extractor.decode(read(name), name)
+            decode_input(read(name), name, vision)
         except InputError as error:
             return [str(error)]
         return []
@@ -100,7 +101,7 @@ def fill_store(
             raise InputError(
                 f"{names[digest]} has changed since the run began. Restore it, or choose another --out."
             )
-        return extractor.decode(raw, names[digest])
+        return decode_input(raw, names[digest], extractor.vision)
 
     with store.lock(), thread_pool(blas_threads()) as pool:
         remove_unfinished(store.folder)

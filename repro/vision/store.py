@@ -11,7 +11,9 @@ import numpy as np
 from filelock import FileLock
 
 from repro.errors import InputError
-from repro.files import atomic_path, cache_folder, read_json, value_digest, write_json
+from repro.files import atomic_path, cache_folder, value_digest, write_json
+from repro.npz import BAD_ARRAY
+from repro.records import read_record
 
 
 class FeatureStore:
@@ -29,8 +31,9 @@ class FeatureStore:
         """Open the shards that have appeared. A damaged one is passed over, and so made again."""
         for listing in sorted(set(self.folder.glob("[!.]*.json")) - self._opened):
             try:
-                shard, digests = np.load(listing.with_suffix(".npy"), mmap_mode="r"), read_json(listing)
-            except (OSError, ValueError, EOFError, InputError):
+                shard = np.lib.format.open_memmap(listing.with_suffix(".npy"), mode="r")
+                digests = read_record(list[str], listing)
+            except (*BAD_ARRAY, InputError):
                 continue
             self._opened.add(listing)
             for row, digest in enumerate(digests):

@@ -14,9 +14,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from repro.errors import InputError
-from repro.files import cache_folder, file_digest, read_json, write_json
+from repro.files import cache_folder, file_digest, write_json
+from repro.npz import read_npz
 from repro.progress import log
 from repro.recipe.settings import is_hub_name
+from repro.records import read_record
 
 SEEDED = "seeded"
 
@@ -129,11 +131,11 @@ def remember_weights(path: Path | None) -> str:
 
 def recall_weights(digest: str) -> Path | None:
     note = cache_folder() / "weights" / f"{digest}.json"
-    path = Path(read_json(note)) if note.is_file() else None
+    path = Path(read_record(str, note, "Delete it.")) if note.is_file() else None
     return path if path and path.is_file() else None
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """Every array of a safetensors, HDF5 or npz file. Nothing is unpickled."""
     import h5py
 
@@ -144,10 +146,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
                 file.visit(names.append)
                 return {n: np.asarray(file[n]) for n in names if isinstance(file[n], h5py.Dataset)}
         if zipfile.is_zipfile(path):
-            with np.load(path, allow_pickle=False) as archive:
-                return {name: np.asarray(archive[name]) for name in archive}
+            return read_npz(path, path, "Check the file, or get it again.")
         return load_file(path)
-    except (OSError, ValueError, TypeError, zipfile.BadZipFile, zlib.error, SafetensorError) as error:
+    except (OSError, ValueError, TypeError, SafetensorError) as error:
         raise InputError(
             f"cannot read {path} as safetensors, HDF5 or npz: {error}\nCheck the file, or get it again."
         ) from error
@@ -157,7 +158,7 @@ _CHAINER_PARTS = {"W": "weight", "b": "bias", "gamma": "weight", "beta": "bias"}
 _CHAINER_PARTS |= {"avg_mean": "running_mean", "avg_var": "running_var"}
 
 
-def _torchvision_name(chainer_name: str) -> str:
+def torchvision_name(chainer_name: str) -> str:
     """res3/a/conv4/W becomes layer2.0.downsample.0.weight, and res3/b1/bn1/beta layer2.1.bn1.bias."""
     *path, part = chainer_name.strip("/").split("/")
     if match := re.fullmatch(r"res(\d)/(?:a|b(\d+))/(\w+)", "/".join(path)):
@@ -170,14 +171,16 @@ def load_weights(architecture_name: str, path: Path | None) -> Weights:
     architecture = ARCHITECTURES[architecture_name]
     if path is None:
         return Weights(architecture, seeded_tensors(architecture), caffe=False)
-    tensors = read_arrays(path)
+    tensors = read_tensors(path)
     caffe = any(name.strip("/") == "conv1/W" for name in tensors)
     if caffe:
-        tensors = {_torchvision_name(name): tensor for name, tensor in tensors.items()}
+        tensors = {torchvision_name(name): tensor for name, tensor in tensors.items()}
     expected: dict[str, tuple[int, ...]] = {}
     for convolution, norm, shape in architecture.convolutions():
         expected[f"{convolution}.weight"] = shape
         expected |= {f"{norm}.{part}": shape[:1] for part in NORM_PARTS}
+    if "conv1.bias" in tensors:
+        expected["conv1.bias"] = (architecture.width,)
     # A deeper ResNet holds every name of a shallower one, so extra blocks are an error too.
     extra = [name for name in tensors if re.search(r"conv\d\.weight", name) and name not in expected]
     wrong = [name for name, shape in expected.items() if np.shape(tensors.get(name, 0)) != shape]

@@ -1,20 +1,21 @@
 """Opens a decoder that the released code saved, with its vocabulary."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from repro.backend import Backend
 from repro.errors import InputError
 from repro.files import read_json
-from repro.framework import Device
 from repro.models.parameters import load_parameters
-from repro.models.token_captioner import TokenCaptioner, from_authors_names
+from repro.models.show_and_tell import ShowAndTell
 from repro.papers import load_recipe
-from repro.papers.artificial_tokens.task import TokensCaptioner
+from repro.papers.artificial_tokens.task import MultilingualCaptioner
 from repro.papers.model_file import SavedModel
 from repro.text.vocabulary import END, START, UNKNOWN, UNKNOWN_2017, Vocabulary
 from repro.vision.extraction import STORED
-from repro.vision.weights import ARCHITECTURES, read_arrays
+from repro.vision.weights import ARCHITECTURES, read_tensors
 
 
 def read_words(path: Path) -> list[str]:
@@ -32,7 +33,17 @@ def read_words(path: Path) -> list[str]:
     )
 
 
-def load_authors_decoder(path: Path, vocabulary_path: Path) -> TokensCaptioner:
+def from_authors_names(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The released code keeps each of the LSTM's eight matrices and biases apart."""
+    named = {"/" + name.strip("/"): array for name, array in arrays.items()}
+    for side, first in ("input", 0), ("state", 4):
+        for ours, theirs in ("W", "w"), ("b", "b"):
+            gates = [named.pop(f"/lstm/0/{theirs}{first + gate}") for gate in range(4)]
+            named[f"/{ours}_{side}"] = np.concatenate(gates)
+    return named
+
+
+def load_authors_decoder(path: Path, vocabulary_path: Path) -> MultilingualCaptioner:
     words = read_words(vocabulary_path)
     marks = [word for word in words if word[:1] + word[-1:] == "<>" and word[1:-1].isalpha()]
     languages = [mark[1:-1] for mark in marks if mark not in (START, END, UNKNOWN, UNKNOWN_2017)]
@@ -43,7 +54,7 @@ def load_authors_decoder(path: Path, vocabulary_path: Path) -> TokensCaptioner:
             f"{vocabulary_path} lacks the token {error}. Give the decoder's vocabulary."
         ) from error
     try:
-        arrays = from_authors_names(read_arrays(path))
+        arrays = from_authors_names(read_tensors(path))
         units, channels = arrays["/embed_image/W"].shape
         rows = len(arrays["/embed_word/W"])
     except (KeyError, ValueError) as error:
@@ -54,18 +65,17 @@ def load_authors_decoder(path: Path, vocabulary_path: Path) -> TokensCaptioner:
         raise InputError(
             f"{path} has {rows:,} words, but {vocabulary_path} {len(words):,}. Give its own vocabulary."
         )
-    network = TokenCaptioner(rows, channels, units, np.random.default_rng(0))
+    network = ShowAndTell(rows, channels, units, np.random.default_rng(0))
     load_parameters(network, arrays, path)
-    return TokensCaptioner(network, vocabulary, vocabulary.languages or [""])
+    return MultilingualCaptioner(network, vocabulary, vocabulary.languages or [""])
 
 
-def load_authors_model(path: Path, vocabulary_path: Path, device: Device) -> SavedModel:
+def load_authors_model(path: Path, vocabulary_path: Path, backend: Backend) -> SavedModel:
     captioner, recipe = load_authors_decoder(path, vocabulary_path), load_recipe("artificial-tokens")
-    if (channels := captioner.network.embed_image.W.shape[1]) != ARCHITECTURES[
-        recipe.vision.architecture
-    ].channels:
+    channels = captioner.network.embed_image.W.shape[1]
+    if channels != ARCHITECTURES[recipe.vision.architecture].channels:
         raise InputError(
             f"{path} reads {channels:,} features, which is not what a ResNet-50 gives. Check the path."
         )
-    device.place(captioner.network)
+    backend.place(captioner.network)
     return SavedModel(captioner, recipe, STORED, needs_caffe_style=True)

@@ -1,27 +1,48 @@
 """The split of each language, and the check of the data against the authors' logs."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Mapping
-from typing import Any
+from collections.abc import Collection
 
 from repro.data.coco import CaptionFile, read_captions
 from repro.data.corpus import Dataset, ImageId, split_as_in_2017
-from repro.data.folder import DataFolder
 from repro.data.multi30k import multi30k_dataset, read_multi30k
 from repro.errors import refuse_any
 from repro.papers.artificial_tokens.settings import EACH, TokensRecipe
-from repro.papers.base import Corpus
+from repro.papers.base import Corpus, CorpusSource
+from repro.records import Record
 
 WHOLE = ":whole"  # ends the key of a data set that has all images of its file
 SPLIT_CAUSE = "the split differs: check the release of the file, and that its images are in their first order"
 TOKENIZER_CAUSE = "the tokenizer differs: check text.tokenizer, and the versions of nltk and tinysegmenter"
 
 
+class LanguageCounts(Record):
+    least_captions: int  # in all splits
+    whole_images: int
+    captions: int  # this and the rest are of the training split
+    tokens: int
+    vocabulary: int
+    words: dict[str, int]
+
+
+class LoggedCounts(Record):
+    name: str
+    images: int
+    image_prefix: str
+    min_count: int
+    en: LanguageCounts
+    jp: LanguageCounts
+
+    def of(self, languages: Collection[str]) -> list[tuple[str, LanguageCounts]]:
+        logged = {"en": self.en, "jp": self.jp}
+        return [(language, logged[language]) for language in languages if language in logged]
+
+
 class CocoFiles:
-    def __init__(self, recipe: TokensRecipe, folder: DataFolder, present: Container[str] | None) -> None:
-        self.recipe, self.present = recipe, present
+    def __init__(self, recipe: TokensRecipe, source: CorpusSource) -> None:
+        self.recipe, self.present, self.tokenizers = recipe, source.present, source.tokenizers
         self.files: dict[str, CaptionFile] = {
-            language: read_captions(folder.require(recipe.data.captions[language]))
+            language: read_captions(source.folder.require(recipe.data.captions[language]))
             for language in recipe.data.languages
         }
         first, *others = self.files.values()
@@ -49,72 +70,66 @@ class CocoFiles:
         splits = split_as_in_2017(list(ids), self.recipe.split.validation, self.recipe.split.test)
         captions = self.files[language].captions
         raw = {split: {name: captions[ids[name]] for name in names} for split, names in splits.items()}
-        return Dataset.tokenised(language, raw, ids, self.recipe.text.tokenizer_for(language))
+        return Dataset.tokenised(language, raw, ids, self.tokenizers[language])
 
 
 def _stem(file_name: str) -> str:
     return file_name.rpartition("/")[2].rpartition(".")[0].lower()
 
 
-def check_against_logs(corpus: Corpus, files: CocoFiles, logged: Mapping[str, Any]) -> None:
+def check_against_logs(corpus: Corpus, files: CocoFiles, logged: LoggedCounts) -> None:
     """The logs describe each language's training split as the released code makes it."""
     images = len(files.image_order(files.recipe.data.languages[0]))
-    corpus.check(
-        "images with captions in both languages", images, logged["images"], "the files are other ones"
-    )
-    for language in filter(logged.__contains__, files.files):
-        theirs, captions = logged[language], files.dataset(language, EACH).training_captions()
+    corpus.check("images with captions in both languages", images, logged.images, "the files are other ones")
+    for language, theirs in logged.of(files.files):
+        captions = files.dataset(language, EACH).training_captions()
         counts = Counter(word for caption in captions for word in caption)
-        frequent = sum(count >= logged["min_count"] for count in counts.values())
-        corpus.check(f"{language}: training captions", len(captions), theirs["captions"], SPLIT_CAUSE)
-        cause = TOKENIZER_CAUSE if len(captions) == theirs["captions"] else SPLIT_CAUSE
-        corpus.check(f"{language}: distinct tokens", len(counts) + 2, theirs["tokens"], cause)  # <sos>, <eos>
-        corpus.check(f"{language}: vocabulary", frequent + 3, theirs["vocabulary"], cause)  # and <ukn>
-        for word, count in theirs["words"].items():
+        frequent = sum(count >= logged.min_count for count in counts.values())
+        corpus.check(f"{language}: training captions", len(captions), theirs.captions, SPLIT_CAUSE)
+        cause = TOKENIZER_CAUSE if len(captions) == theirs.captions else SPLIT_CAUSE
+        corpus.check(f"{language}: distinct tokens", len(counts) + 2, theirs.tokens, cause)  # <sos>, <eos>
+        corpus.check(f"{language}: vocabulary", frequent + 3, theirs.vocabulary, cause)  # and <ukn>
+        for word, count in theirs.words.items():
             corpus.check(f'{language}: count of "{word}"', counts[word], count, cause)
 
 
-def _why_not_the_papers(files: CocoFiles, logged: Mapping[str, Any]) -> list[str]:
+def _why_not_the_papers(files: CocoFiles, logged: LoggedCounts) -> list[str]:
     """COCO's files have no checksum of their contents, so this goes by names and counts."""
     shared = files.image_order(files.recipe.data.languages[0])
-    if len(shared) != logged["images"]:
-        return [f"it has {len(shared):,} images, and the paper {logged['images']:,}"]
-    if not all(files.names[id].rpartition("/")[2].startswith(logged["image_prefix"]) for id in shared):
-        return [f"its images are not named {logged['image_prefix']}*"]
+    if len(shared) != logged.images:
+        return [f"it has {len(shared):,} images, and the paper {logged.images:,}"]
+    if not all(files.names[id].rpartition("/")[2].startswith(logged.image_prefix) for id in shared):
+        return [f"its images are not named {logged.image_prefix}*"]
     reasons = []
-    for language in filter(logged.__contains__, files.files):
+    for language, theirs in logged.of(files.files):
         count = sum(len(files.files[language].captions[id]) for id in shared)
-        if count < logged[language]["least_captions"]:
+        if count < theirs.least_captions:
             reasons.append(f"it has only {count:,} {language} captions")
-        whole, needed = len(files.image_order(language, whole=True)), logged[language]["whole_images"]
+        whole, needed = len(files.image_order(language, whole=True)), theirs.whole_images
         if language in files.recipe.multilingual.whole_files and whole != needed:
             reasons.append(f"its {language} file has {whole:,} images, and the paper's {needed:,}")
     return reasons
 
 
 def read_corpus(
-    recipe: TokensRecipe,
-    keys: Collection[str],
-    folder: DataFolder,
-    present: Container[str] | None,
-    logged: Mapping[str, Any],
+    recipe: TokensRecipe, keys: Collection[str], source: CorpusSource, logged: LoggedCounts
 ) -> Corpus:
     corpus, data = Corpus(), recipe.data
     if data.format == "multi30k":
         for language in keys:
-            raw = read_multi30k(folder, data.folder, data.task, language)
+            raw = read_multi30k(source.folder, data.folder, data.task, language)
             corpus.datasets[language] = multi30k_dataset(
-                raw, language, recipe.text.tokenizer_for(language), present
+                raw, language, source.tokenizers[language], source.present
             )
         corpus.not_the_papers = ["its captions are Multi30K's"]
         return corpus
-    files = CocoFiles(recipe, folder, present)
+    files = CocoFiles(recipe, source)
     for key in keys:
         whole = key.endswith(WHOLE)
         corpus.datasets[key] = files.dataset(
             key.removesuffix(WHOLE), EACH if whole else recipe.split.order, whole
         )
     corpus.not_the_papers = _why_not_the_papers(files, logged)
-    if data.name == logged["name"] or not corpus.not_the_papers:
+    if data.name == logged.name or not corpus.not_the_papers:
         check_against_logs(corpus, files, logged)
     return corpus

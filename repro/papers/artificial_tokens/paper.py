@@ -1,25 +1,26 @@
 """The rows: each language alone, and all of them in one model."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Mapping
 from itertools import permutations
-from typing import Any
 
 import numpy as np
 
 from repro.data.corpus import Dataset
-from repro.data.folder import DataFolder
 from repro.data.multi30k import needed_files
-from repro.models.token_captioner import TokenCaptioner
-from repro.papers.artificial_tokens.corpus import WHOLE, read_corpus
+from repro.models.show_and_tell import ShowAndTell
+from repro.papers.artificial_tokens.corpus import WHOLE, LoggedCounts, read_corpus
 from repro.papers.artificial_tokens.settings import TokensRecipe
-from repro.papers.artificial_tokens.task import TokensCaptioner, TokensTask
-from repro.papers.base import Corpus, Job, Materials, Paper
+from repro.papers.artificial_tokens.task import MultilingualCaptioner, MultilingualTask
+from repro.papers.base import Corpus, CorpusSource, Job, Paper, TrainingData
+from repro.papers.reported import Reported
+from repro.runs.paper import Claim
 from repro.text.vocabulary import UNKNOWN_2017, Vocabulary, frequent_words
 
 
-class ArtificialTokens(Paper):
+class ArtificialTokensPaper(Paper):
     name = "artificial-tokens"
     recipe_type = TokensRecipe
+    reported_type = Reported[LoggedCounts]
 
     def jobs(self, recipe: TokensRecipe) -> dict[str, Job]:
         known, jobs = recipe.data.languages, {}
@@ -38,10 +39,8 @@ class ArtificialTokens(Paper):
     def reads_whole_image_set(self, keys: Collection[str]) -> bool:
         return any(key.endswith(WHOLE) for key in keys)
 
-    def read(
-        self, recipe: TokensRecipe, keys: Collection[str], folder: DataFolder, present: Container[str] | None
-    ) -> Corpus:
-        corpus = read_corpus(recipe, keys, folder, present, self.reported["data"])
+    def read(self, recipe: TokensRecipe, keys: Collection[str], source: CorpusSource) -> Corpus:
+        corpus = read_corpus(recipe, keys, source, self.reported.data)
         for job in self.jobs(recipe).values():
             if set(job.datasets) <= set(keys):
                 for tested, trained in permutations((corpus.datasets[key] for key in job.datasets), 2):
@@ -69,22 +68,23 @@ class ArtificialTokens(Paper):
         vocabularies: dict[str, Vocabulary],
         channels: int,
         random: np.random.Generator,
-    ) -> TokensCaptioner:
-        network = TokenCaptioner(len(vocabularies["words"]), channels, recipe.model.units, random)
-        return TokensCaptioner(network, vocabularies["words"], list(job.tests))
+    ) -> MultilingualCaptioner:
+        network = ShowAndTell(len(vocabularies["words"]), channels, recipe.model.units, random)
+        return MultilingualCaptioner(network, vocabularies["words"], list(job.tests))
 
-    def task(self, job: Job, captioner: TokensCaptioner, materials: Materials, upstream: None) -> TokensTask:
-        return TokensTask(job, captioner, materials)
+    def task(
+        self, job: Job, captioner: MultilingualCaptioner, data: TrainingData, upstream: None
+    ) -> MultilingualTask:
+        return MultilingualTask(job, captioner, data)
 
-    def claims(self, recipe: TokensRecipe) -> list[dict[str, Any]]:
-        """The paper's claims, about this recipe's languages."""
+    def claims(self, recipe: TokensRecipe) -> list[Claim]:
         languages, claims = recipe.data.languages, []
         joint = "+".join(languages)
-        for claim in self.reported["claims"] if len(languages) > 1 else ():
-            if claim["kind"] == "comparison":
+        for claim in self.reported.claims if len(languages) > 1 else ():
+            if claim.kind == "comparison":
                 for each in languages:
-                    named = {key: claim[key].format(language=each) for key in ("id", "text")}
-                    claims.append(claim | named | {"row": joint, "against": each, "language": each})
+                    id, text = claim.id.format(language=each), claim.text.format(language=each)
+                    claims.append(claim.filled(id=id, text=text, row=joint, against=each, language=each))
             else:
-                claims.append(claim | {"row": joint, "against": languages})
+                claims.append(claim.filled(row=joint, against=languages))
         return claims

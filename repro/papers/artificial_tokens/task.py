@@ -7,22 +7,24 @@ import numpy as np
 from repro.decoding.captions import Caption, write_captions
 from repro.framework import Array, Variable, chainer
 from repro.metrics.scoring import Validator
-from repro.models.token_captioner import TokenCaptioner
-from repro.papers.base import Captioner, CaptionTask, Job, Materials
+from repro.models.decoder import Stepper
+from repro.models.show_and_tell import ShowAndTell
+from repro.papers.base import Captioner, CaptionTask, Job, TrainingData, Words
 from repro.recipe.settings import Decode
 from repro.text.vocabulary import Vocabulary
 from repro.training.task import Batch, Example, shuffled_batches
 
 
-class TokensCaptioner(Captioner):
-    def __init__(self, network: TokenCaptioner, vocabulary: Vocabulary, languages: Sequence[str]) -> None:
+class MultilingualCaptioner(Captioner):
+    def __init__(self, network: ShowAndTell, vocabulary: Vocabulary, languages: Sequence[str]) -> None:
         self.network, self.vocabularies, self.languages = network, {"words": vocabulary}, list(languages)
+
+    def stepper(self, features: Array, sources: Sequence[Words] = ()) -> Stepper:
+        return self.network.stepper(features[:, 0])
 
     def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]:
         with chainer.no_backprop_mode():
-            return write_captions(
-                self.network.stepper(features[:, 0]), self.vocabularies["words"], language, decode
-            )
+            return write_captions(self.stepper(features), self.vocabularies["words"], language, decode)
 
 
 def mixed_batches(
@@ -40,20 +42,21 @@ def mixed_batches(
     return [[example for parts in shares for example in parts[i]] for i in range(count)]
 
 
-class TokensTask(CaptionTask):
-    def __init__(self, job: Job, captioner: TokensCaptioner, materials: Materials) -> None:
-        self.captioner, self.network, self.materials = captioner, captioner.network, materials
-        self.recipe, vocabulary = materials.recipe, captioner.vocabularies["words"]
-        self.datasets = {language: materials.datasets[key] for language, key in job.tests.items()}
+class MultilingualTask(CaptionTask):
+    def __init__(self, job: Job, captioner: MultilingualCaptioner, data: TrainingData) -> None:
+        self.captioner, self.network, self.data = captioner, captioner.network, data
+        self.recipe, vocabulary = data.recipe, captioner.vocabularies["words"]
+        self.datasets = {language: data.datasets[key] for language, key in job.tests.items()}
         self.examples = {
             language: [
-                Example(image, vocabulary.encode(words, language)) for image, words in data.training_pairs()
+                Example(image, vocabulary.encode(words, language))
+                for image, words in dataset.training_pairs()
             ]
-            for language, data in self.datasets.items()
+            for language, dataset in self.datasets.items()
         }
         self.validators = {
-            language: Validator(data.references("val"), self.recipe.score.protocol)
-            for language, data in self.datasets.items()
+            language: Validator(dataset.references("val"), self.recipe.score.protocol)
+            for language, dataset in self.datasets.items()
         }
 
     def batches(self, epoch: int, random: np.random.Generator) -> list[Batch]:
@@ -66,7 +69,7 @@ class TokensTask(CaptionTask):
         return {"words": self.network(features[:, 0], [example.caption for example in batch])}
 
     def _captions(self, language: str, split: str) -> list[Caption]:
-        return self.materials.in_batches(
+        return self.data.in_batches(
             self.datasets[language].images(split),
             lambda features, _: self.captioner.caption(features, language, self.recipe.decode),
         )

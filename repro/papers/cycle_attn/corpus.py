@@ -1,16 +1,21 @@
 """Reads Multi30K's two tasks, and says whether they are the paper's."""
 
 import unicodedata
-from collections.abc import Collection, Container, Mapping
-from typing import Any
+from collections.abc import Collection
 
 from repro.data.corpus import SPLITS, RawSplits
-from repro.data.folder import DataFolder
 from repro.data.multi30k import multi30k_dataset, read_multi30k
 from repro.errors import refuse_any
 from repro.files import value_digest
-from repro.papers.base import Corpus
+from repro.papers.base import Corpus, CorpusSource
 from repro.papers.cycle_attn.settings import CycleRecipe
+from repro.records import Record
+
+
+class Multi30KCounts(Record):
+    name: str
+    images: dict[str, int]  # by split
+    text_digests: dict[str, str]  # by a data set's key
 
 
 def task_and_language(key: str) -> tuple[int, str]:
@@ -26,33 +31,29 @@ def text_digest(raw: RawSplits) -> str:
 
 
 def read_corpus(
-    recipe: CycleRecipe,
-    keys: Collection[str],
-    folder: DataFolder,
-    present: Container[str] | None,
-    theirs: Mapping[str, Any],
+    recipe: CycleRecipe, keys: Collection[str], source: CorpusSource, theirs: Multi30KCounts
 ) -> Corpus:
-    corpus = Corpus()
+    corpus, present = Corpus(), source.present
     split_of: dict[str, str] = {}
     for key in keys:
         task, language = task_and_language(key)
-        raw = read_multi30k(folder, recipe.data.folder, task, language)
+        raw = read_multi30k(source.folder, recipe.data.folder, task, language)
         places = ((name, split) for split in SPLITS for name in raw[split])
         crossed = [
             f"{n}: {split_of[n]} and {split}" for n, split in places if split_of.setdefault(n, split) != split
         ]
         refuse_any(crossed, "the two tasks put images in different splits", "Give both tasks the same lists.")
-        corpus.datasets[key] = multi30k_dataset(raw, language, recipe.text.tokenizer_for(language), present)
-        if text_digest(raw) != theirs["text_digests"].get(key):
+        corpus.datasets[key] = multi30k_dataset(raw, language, source.tokenizers[language], present)
+        if text_digest(raw) != theirs.text_digests.get(key):
             corpus.not_the_papers.append(f"its task {task} {language} captions are not Multi30K's")
     found = {
         split: sum(s == split and (present is None or n in present) for n, s in split_of.items())
         for split in SPLITS
     }
-    if found != theirs["images"]:
-        total = sum(theirs["images"].values())
+    if found != theirs.images:
+        total = sum(theirs.images.values())
         corpus.not_the_papers.append(f"it has {sum(found.values()):,} images, and the paper {total:,}")
-    if recipe.data.name == theirs["name"]:
+    if recipe.data.name == theirs.name:
         for split in SPLITS:
-            corpus.check(f"{split} images", found[split], theirs["images"][split], "the split differs")
+            corpus.check(f"{split} images", found[split], theirs.images[split], "the split differs")
     return corpus

@@ -3,6 +3,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from repro.metrics.meteor import MODES
+from repro.models.cycle_attn import EnglishMode
 from repro.recipe.settings import Count, Recipe, Section
 
 
@@ -17,17 +18,17 @@ class Model(Section):
 class Cycle(Section):
     weight: Annotated[float, Field(ge=0)]
     squared: bool
-    english: Literal["fixed", "joint", "literal"]
+    english: EnglishMode
 
 
-class Trans(Section):
+class Translation(Section):
     trained_on: Literal["true-english", "generated-english"]
 
 
 class CycleRecipe(Recipe):
     model: Model
     cycle: Cycle
-    trans: Trans
+    trans: Translation
 
     @model_validator(mode="after")
     def _has_parallel_captions(self) -> Self:

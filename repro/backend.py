@@ -1,0 +1,30 @@
+"""A device, and the code that computes on it. This class is `--ops stock`; `ops/backend.py` has the other."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from repro.framework import Array, Chain, Device, Optimizer, chainer
+from repro.runs.records import Ops, SelfCheck
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: Device
+    self_check: SelfCheck | None = None  # the one that led to this choice
+
+    ops: ClassVar[Ops] = "stock"
+
+    def place(self, network: Chain) -> Chain:
+        """Make a network of `models/` ready to run. Use what is returned."""
+        return self.device.place(network)
+
+    def adam(self, target: Chain, learning_rate: float, clip_norm: float) -> Optimizer:
+        optimizer = chainer.optimizers.Adam(alpha=learning_rate).setup(target)
+        optimizer.add_hook(chainer.optimizer_hooks.GradientClipping(clip_norm))
+        return optimizer
+
+    def widen(self, features: Array) -> Array:
+        """From the type in which features are stored to that of the arithmetic."""
+        return features.astype(np.float32, copy=False)

@@ -1,0 +1,1 @@
+"""What each command does, from plain values to typed results. `cli/` parses and prints."""

@@ -1,0 +1,133 @@
+"""`repro caption`: a trained model on new images."""
+
+import zipfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from repro.backend import Backend
+from repro.data.folder import Entry
+from repro.data.images import MAX_IMAGE_BYTES
+from repro.errors import InputError, refuse_any
+from repro.framework import Device
+from repro.papers.artificial_tokens.authors_files import load_authors_model, read_words
+from repro.papers.model_file import SavedModel, load_model
+from repro.preflight.self_check import (
+    IMAGES,
+    Check,
+    Gap,
+    choose_backend,
+    compare_beam_steps,
+    compare_features,
+)
+from repro.recipe.settings import is_hub_name
+from repro.text.languages import canonical_language
+from repro.vision.extraction import IMAGES_PER_BATCH, STORED, Extractor, check_images, decode_input
+from repro.vision.weights import SEEDED, load_weights, locate_weights, recall_weights, remember_weights
+
+
+class ImageCaption(NamedTuple):
+    file: str
+    language: str | None
+    caption: str
+    log_likelihood: float
+
+
+def _open_model(path: Path, vocabulary: Path | None, backend: Backend) -> SavedModel:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}. A run keeps its models as rows/ROW/seed-N/model.npz.")
+    if vocabulary and not zipfile.is_zipfile(path):
+        return load_authors_model(path, vocabulary, backend)
+    model = load_model(path, backend)
+    if vocabulary and read_words(vocabulary) != model.captioner.vocabularies["words"].words:
+        raise InputError(
+            f"{vocabulary} is not the vocabulary of {path}, which holds its own. Leave out --vocab."
+        )
+    return model
+
+
+def _weights_of(model: SavedModel, chosen: str | None) -> Path | None:
+    named, digest = model.recipe.vision.weights, model.weights_digest
+    if chosen is None and digest == SEEDED:
+        return None
+    if chosen is None and digest != STORED:
+        chosen = str(recall_weights(digest) or "") or (named if is_hub_name(named) else None)
+    if chosen is None:
+        raise InputError(
+            "this model's ResNet cannot be found. Give its file with --weights, or give .npz features."
+        )
+    path = locate_weights(chosen, Path())
+    if digest not in (STORED, remember_weights(path)):
+        raise InputError(
+            f"the model was trained on features of other weights than {chosen}. Give its own with --weights."
+        )
+    return path
+
+
+def _languages(model: SavedModel, chosen: str | None) -> list[str]:
+    known = model.captioner.languages
+    if chosen is None:
+        return model.captioner.main_languages
+    if canonical_language(chosen) in known or known == [""]:  # a monolingual 2017 decoder names no language
+        return [canonical_language(chosen)]
+    raise InputError(f"this model does not write {chosen}. Its languages are {', '.join(known)}.")
+
+
+def caption_images(
+    model_path: Path,
+    images: Sequence[Path],
+    language: str | None,
+    beam: int | None,
+    vocabulary: Path | None,
+    weights: str | None,
+    device: Device,
+    ops: str,
+) -> list[ImageCaption]:
+    model = _open_model(model_path, vocabulary, Backend(device))
+    languages, decode = _languages(model, language), model.recipe.decode
+    decode = decode.model_copy(update={"beam": beam or decode.beam})
+    refuse_any(
+        [str(path) for path in images if not path.is_file()], "there are no such files", "Check the paths."
+    )
+    stored = {path.suffix.lower() == ".npz" for path in images}
+    if len(stored) > 1:
+        raise InputError("some inputs are images and some are .npz features. Give one kind at a time.")
+    # A new photograph is always turned upright, whatever the training images had done to them.
+    vision = model.recipe.vision.model_copy(update={"exif": "apply", "features": STORED * (True in stored)})
+    resnet = None if vision.features else _weights_of(model, weights)
+    if (
+        model.needs_caffe_style
+        and not vision.features
+        and not load_weights(vision.architecture, resnet).caffe
+    ):
+        raise InputError(
+            f"the authors' decoders know only the Caffe-style ResNet, and {weights} is not one. Give theirs."
+        )
+
+    def read(name: str) -> bytes:
+        return Entry(Path(name)).read(MAX_IMAGE_BYTES)
+
+    def check_decoding(stock: Backend, fused: Backend) -> list[Gap]:
+        pair = model.captioner, _open_model(model_path, vocabulary, fused).captioner
+        return compare_beam_steps("the model", model.recipe, pair, stock, fused)
+
+    names, results = [str(path) for path in images], []
+    check_images(vision, names, read)
+    checks: list[Check] = [check_decoding]
+    if not vision.features:
+        checks.append(partial(compare_features, vision, resnet, [read(name) for name in names[:IMAGES]]))
+    backend = choose_backend(ops, device, checks)
+    extractor = Extractor(vision, resnet, backend)
+    backend.place(model.captioner.network)
+    for start in range(0, len(names), IMAGES_PER_BATCH):
+        batch = names[start : start + IMAGES_PER_BATCH]
+        features = extractor([decode_input(read(name), name, vision) for name in batch])
+        features = backend.widen(device.xp.asarray(features))
+        written = {each: model.captioner.caption(features, each, decode) for each in languages}
+        results += [
+            ImageCaption(name, each or None, captions[i].text, captions[i].log_likelihood)
+            for i, name in enumerate(batch)
+            for each, captions in written.items()
+        ]
+    return results

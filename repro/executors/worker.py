@@ -1,0 +1,42 @@
+"""One piece of a run in a process of its own, as --jobs and --slurm start it."""
+
+import sys
+from pathlib import Path
+
+from repro.errors import InputError, explain
+from repro.framework import choose_device
+from repro.pipeline.jobs import JobRunner, extract_features
+from repro.pipeline.resuming import check_inputs, recorded_plan
+from repro.pipeline.state import RunState
+from repro.preflight.self_check import choose_backend, run_checks
+from repro.progress import console, log_to_console
+from repro.runs.folder import RunFolder
+from repro.runs.working import logging_to
+
+FEATURES = "(features)"  # in place of a job's name
+
+
+def worker_arguments(state: RunState, device: str, ops: str, job: str, seed: int) -> list[str]:
+    return [str(state.run.path.absolute()), str(state.plan.data.absolute()), device, ops, job, str(seed)]
+
+
+def work(run_path: str, data: str, device: str, ops: str, job: str, seed: str) -> None:
+    log_to_console()
+    run = RunFolder(Path(run_path))
+    try:
+        plan = recorded_plan(run, Path(data))
+        check_inputs(plan, run)
+        jobs = [] if job == FEATURES else [plan.all_jobs[job]]
+        with logging_to(run):
+            checks = run_checks(plan, jobs, list(plan.images_without_features().values()))
+            backend = choose_backend(ops, choose_device(device), checks)
+            extract_features(plan, backend)
+            for each in jobs:
+                JobRunner(RunState(plan, run), backend).train_and_test(each, int(seed))
+    except (InputError, OSError, MemoryError, FloatingPointError) as error:
+        console.print(f"error: {explain(error)}")
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    work(*sys.argv[1:])

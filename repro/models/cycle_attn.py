@@ -1,0 +1,133 @@
+"""The four kinds of row in Wu et al.'s Table 1. A row with a + differs only in its English model's data."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from repro.framework import Array, Chain, F, Variable, chainer
+from repro.models.attention import Memory
+from repro.models.attentive_decoder import AttentiveDecoder
+from repro.models.caption_encoder import CaptionEncoder
+from repro.models.packing import Sentences
+from repro.models.parameters import Random
+
+EnglishMode = Literal["fixed", "joint", "literal"]  # C1 in docs/departures.md
+
+
+class Sizes(NamedTuple):
+    channels: int  # of an image's region
+    units: int
+    attention: int
+    encoder: int  # in each direction
+    words: int
+    english_words: int = 0  # of the English decoder
+    encoder_words: int = 0
+
+
+class Texts(NamedTuple):
+    """A batch's captions. `source` and `english` are one text, in the ids of its two readers."""
+
+    target: Sentences
+    source: Sentences = ()  # for the encoder
+    english: Sentences = ()  # for the English decoder
+
+
+class SoftAttn(Chain):
+    """The decoder attends to the image alone. The English models are of this kind too (section 2.2)."""
+
+    sees_image = True
+
+    def __init__(self, sizes: Sizes, dropout: float, random: Random) -> None:
+        super().__init__()
+        self.dropout, channels = dropout, self.memory_channels(sizes)
+        with self.init_scope():
+            self.decoder = AttentiveDecoder(sizes.words, channels, sizes.units, sizes.attention, random)
+
+    def memory_channels(self, sizes: Sizes) -> list[int]:
+        return [sizes.channels]
+
+    def memories(self, grid: Array, source: Sentences) -> list[Memory]:
+        return [Memory.whole(grid)]
+
+    def forward(self, grid: Array, texts: Texts, random: Random) -> dict[str, Variable]:
+        """Each loss, by its name."""
+        unrolled = self.decoder.unroll(self.memories(grid, texts.source), texts.target)
+        return {"words": self.decoder.word_loss(unrolled, self.dropout, random)}
+
+    def objective(self, losses: Mapping[str, Variable]) -> Variable:
+        return losses["words"]
+
+    def trainable(self) -> Chain:
+        return self
+
+
+class DualAttn(SoftAttn):
+    """The decoder attends to the image and to an English caption, which `english` writes at test time."""
+
+    def __init__(self, sizes: Sizes, dropout: float, random: Random) -> None:
+        super().__init__(sizes, dropout, random)
+        with self.init_scope():
+            self.encoder = CaptionEncoder(sizes.encoder_words, sizes.units, sizes.encoder, random)
+            self.english = AttentiveDecoder(
+                sizes.english_words, [sizes.channels], sizes.units, sizes.attention, random
+            )
+
+    def memory_channels(self, sizes: Sizes) -> list[int]:
+        return [sizes.channels, 2 * sizes.encoder]
+
+    def memories(self, grid: Array, source: Sentences) -> list[Memory]:
+        return [Memory.whole(grid), self.encoder(source)]
+
+    def trainable(self) -> Chain:
+        return Chain(decoder=self.decoder, encoder=self.encoder)
+
+
+class Trans(DualAttn):
+    """Translation: the decoder attends to the English caption alone."""
+
+    sees_image = False
+
+    def memory_channels(self, sizes: Sizes) -> list[int]:
+        return [2 * sizes.encoder]
+
+    def memories(self, grid: Array, source: Sentences) -> list[Memory]:
+        return [self.encoder(source)]
+
+
+def cycle_loss(direct: Variable, over_words: Variable, word_regions: Variable, squared: bool) -> Variable:
+    """The distance between direct attention and attention by way of English. Padding is 0."""
+    indirect = F.matmul(over_words, word_regions)  # (B, German, English) @ (B, English, regions)
+    squares = F.sum(F.square(direct - indirect), axis=(1, 2))
+    return F.mean(squares if squared else F.sqrt(squares + 1e-16))  # Eq. 12; 1e-16 keeps its gradient finite
+
+
+class CycleAttn(DualAttn):
+    """Dual-Attn, trained so that its two attentions agree with the English decoder's."""
+
+    def __init__(
+        self,
+        sizes: Sizes,
+        dropout: float,
+        random: Random,
+        weight: float = 1.0,
+        squared: bool = False,
+        english_mode: EnglishMode = "fixed",
+    ) -> None:
+        super().__init__(sizes, dropout, random)
+        self.weight, self.squared, self.english_mode = weight, squared, english_mode
+
+    def forward(self, grid: Array, texts: Texts, random: Random) -> dict[str, Variable]:
+        german = self.decoder.unroll(self.memories(grid, texts.source), texts.target)
+        losses = {"words": self.decoder.word_loss(german, self.dropout, random)}
+        with chainer.using_config("enable_backprop", self.english_mode != "fixed"):
+            english = self.english.unroll([Memory.whole(grid)], texts.english)
+        (direct, over_words), (word_regions,) = german.attentions, english.attentions
+        losses["cycle"] = cycle_loss(direct, over_words, word_regions, self.squared)
+        if self.english_mode == "joint":
+            losses["english"] = self.english.word_loss(english, self.dropout, random)
+        return losses
+
+    def objective(self, losses: Mapping[str, Variable]) -> Variable:
+        return sum(self.weight * loss if name == "cycle" else loss for name, loss in losses.items())
+
+    def trainable(self) -> Chain:
+        return super().trainable() if self.english_mode == "fixed" else self

@@ -1,0 +1,1 @@
+"""Statistics only: estimates, cells and claims."""

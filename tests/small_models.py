@@ -1,0 +1,66 @@
+"""Each kind of network at a small size, with one batch."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from repro.decoding.beam import beam_search
+from repro.framework import chainer
+from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Texts, Trans
+from repro.models.parameters import parameter_arrays
+from repro.models.show_and_tell import ShowAndTell
+
+WORDS, CHANNELS = 12, 6
+ATTENTIVE = {
+    "soft-attn": SoftAttn,
+    "trans": Trans,
+    "dual-attn": DualAttn,
+    "cycle-attn": partial(CycleAttn, english_mode="joint"),
+}
+KINDS = ["show-and-tell", *ATTENTIVE]
+
+
+class SmallModel:
+    def __init__(self, name, backend, lengths=(5, 2, 0, 3)):
+        self.random = random = np.random.default_rng(0)
+        captions = [np.array([0, *random.integers(2, WORDS, n), 1], np.int32) for n in lengths]
+        self.texts, self.attends = Texts(captions, captions[::-1], captions[::-1]), name in ATTENTIVE
+        self.features = backend.device.xp.asarray(random.random((len(lengths), 3, CHANNELS), np.float32))
+        if self.attends:
+            network = ATTENTIVE[name](Sizes(CHANNELS, 8, 5, 4, WORDS, WORDS, WORDS), 0.5, random)
+        else:
+            network = ShowAndTell(WORDS, CHANNELS, 8, random)
+        self.network = backend.place(network)
+        self.adam = backend.adam(network.trainable() if self.attends else network, 0.01, 0.5)
+
+    def loss(self):
+        if self.attends:
+            return sum(self.network(self.features, self.texts, self.random).values())
+        return self.network(self.features[:, 0], self.texts.target)
+
+    def step(self):
+        loss = self.loss()
+        self.adam.update(lambda: loss)
+        return loss.array
+
+    def search(self):
+        with chainer.no_backprop_mode():
+            if self.attends:
+                stepper = self.network.decoder.stepper(
+                    self.network.memories(self.features, self.texts.source)
+                )
+            else:
+                stepper = self.network.stepper(self.features[:, 0])
+            return beam_search(stepper, 0, 1, 3, 7)
+
+
+def assert_equal_training_and_search(expected, found):
+    for _ in range(3):
+        assert float(found.step()) == pytest.approx(float(expected.step()), abs=1e-4)
+    for key, array in parameter_arrays(found.network).items():
+        assert_allclose(array, parameter_arrays(expected.network)[key], atol=2e-4, err_msg=key)
+    for ours, theirs in zip(found.search(), expected.search(), strict=True):
+        assert [h.tokens for h in ours] == [h.tokens for h in theirs]
+        assert_allclose([h.log_likelihood for h in ours], [h.log_likelihood for h in theirs], atol=1e-3)

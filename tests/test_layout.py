@@ -1,0 +1,94 @@
+"""Imports point one way, and docs/architecture.md describes what is there."""
+
+import ast
+import importlib
+import inspect
+import re
+from functools import reduce
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+# A part may import only those on later lines.
+LAYERS = [
+    "__main__",
+    "cli",
+    "commands",
+    "executors",
+    "preflight",
+    "pipeline",
+    "papers report",
+    "training decoding verdict ops",
+    "vision",
+    "backend",
+    "models runs metrics",
+    "data framework",
+    "recipe",
+    "text",
+    "records npz",
+    "files",
+    "errors processes progress __init__",
+]
+LEVEL = {part: -number for number, line in enumerate(LAYERS) for part in line.split()}
+MODULES = {
+    path.relative_to(ROOT / "repro").with_suffix("").parts: path
+    for path in (ROOT / "repro").rglob("*.py")
+    if "_vendor" not in path.parts
+}
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def parts_imported_by(part):
+    paths = (path for module, path in MODULES.items() if module[0] == part)
+    names = (name for path in paths for name in imported_by(path))
+    return {name.split(".")[1] for name in names if name.startswith("repro.")} - {part}
+
+
+def reached_from(part):
+    return {part}.union(*map(reached_from, parts_imported_by(part)))
+
+
+def test_imports_point_one_way():
+    assert {module[0] for module in MODULES} == LEVEL.keys()
+    upwards = [(a, b) for a in LEVEL for b in parts_imported_by(a) if LEVEL[b] >= LEVEL[a]]
+    assert upwards == []
+
+
+def test_only_the_self_check_imports_ops_and_only_the_framework_chainer():
+    def importers(prefix):
+        found = (m for m, path in MODULES.items() if any(n.startswith(prefix) for n in imported_by(path)))
+        return {"/".join(module) for module in found if module[0] != "ops"}
+
+    assert importers("repro.ops") == {"preflight/self_check"}
+    assert importers("chainer") == {"framework"}
+
+
+@pytest.mark.parametrize("part", ["runs", "verdict", "report", "metrics", "data"])
+def test_what_never_reaches_chainer(part):
+    assert "framework" not in reached_from(part)
+
+
+def test_the_page_lists_every_part():
+    shown = {part for part in LEVEL if f"`{part}/`" in PAGE or f"`{part}.py`" in PAGE}
+    assert shown == LEVEL.keys() - {"__init__", "__main__"}
+
+
+def test_each_equation_is_named_in_the_function_that_the_page_gives():
+    rows = re.findall(r"(?m)^\| (\d) \| (\d+) \|.*\[`([\w.]+)`\]\(\.\./([\w/]+)\.py\) \|$", PAGE)
+    assert [(int(paper), int(number)) for paper, number, *_ in rows] == [
+        *((1, number) for number in range(1, 5)),
+        *((2, number) for number in [*range(1, 9), 11, 12]),
+    ]
+    for _, number, name, file in rows:
+        function = reduce(getattr, name.split("."), importlib.import_module(file.replace("/", ".")))
+        assert re.search(rf"# .*Eq\. (\d+ and )?{number}\b", inspect.getsource(function)), name
