@@ -236,7 +236,7 @@ def test_a_caption_cannot_speak_for_a_mark():
 def test_real_multi30k_has_the_known_counts(real_data):
     corpus = Plan(load_recipe("cycle-attn"), real_data).corpus
     assert corpus.not_the_papers == []
-    assert [check["ours"] for check in corpus.checks] == [29_000, 1_014, 1_000]
+    assert [check.ours for check in corpus.checks] == [29_000, 1_014, 1_000]
     raw = read_multi30k(DataFolder(real_data), "multi30k", 1, "de")
     german = multi30k_dataset(raw, "de", "no-punctuation", None)
     assert (sum(map(len, german.training_captions())), german.skipped) == (322_278, 2)

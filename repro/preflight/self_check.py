@@ -130,15 +130,12 @@ def run_checks(plan: Plan, jobs: Sequence[Job], images: Sequence[str]) -> list[C
 
 def self_check(device: Device, checks: Sequence[Check]) -> SelfCheck:
     began, tolerance, worst = time.monotonic(), TOLERANCE[precision()], 0.0
+    gaps = (gap for check in checks for gap in check(Backend(device), FusedBackend(device)))
     try:
         with np.errstate(all="ignore"):
-            for size, what in (
-                gap for check in checks for gap in check(Backend(device), FusedBackend(device))
-            ):
+            for size, what in gaps:
                 if size > tolerance:
-                    return SelfCheck(
-                        passed=False, detail=f"{what} differs from stock's by {size:.2g} of its norm"
-                    )
+                    return SelfCheck(passed=False, detail=f"{what} is off by {size:.2g} of stock's norm")
                 worst = max(worst, size)
     except (InputError, OSError, MemoryError):  # none of which stock would be spared
         raise
