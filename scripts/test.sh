@@ -10,4 +10,4 @@ read -ra extras <<<"test ${REPRO_EXTRAS:-}"
 prepare "${extras[@]}"
 cd "$root"
 # The tests' arrays are small, so processes use the cores better than BLAS threads would.
-OMP_NUM_THREADS=1 exec "$python" -m pytest --numprocesses=auto --maxprocesses=4 "$@"
+OMP_NUM_THREADS=1 exec "$python" -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal "$@"

@@ -12,6 +12,11 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The simulated device takes longest, so it starts first."""
+    items.sort(key=lambda item: not item.get_closest_marker("simulated_gpu"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
     """No test touches the network, the user's cache, or the `runs` and `data` in their working folder."""
