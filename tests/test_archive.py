@@ -76,7 +76,9 @@ def rebagged(bag):
         ("table1.json", '"ours": 0.', '"ours": 1.'),
         ("table1.json", '"comparable": false,', ""),
         ("table1.md", "0.651", "0.551"),
-        ("report.html", ">0.651<", ">0.551<"),
+        ("table1.tex", "0.651", "0.551"),
+        ("report.html", "(0.651)", "(0.551)"),
+        ("table1.json", "2 comparisons", "3 comparisons"),
         (f"{ROW}/test.en.json", '"caption": "', '"caption": "better '),
     ],
 )

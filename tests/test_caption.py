@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import save_file
 
+from repro.commands import caption as caption_command
 from repro.data.scenes import scenes_folder
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
 from tests.support import TINY_TOKENS, load, run_cli, save, sets
@@ -23,6 +24,24 @@ def test_a_model_alone_repeats_its_test_captions(run, row, language, request):
     assert [entry["caption"] for entry in found] == [result["caption"] for result in results]
     assert list(found[0]) == ["file", "language", "caption", "log_likelihood"]
     caption(folder / "model.npz", images[0], "--lang", "fr").refuses("does not write fr")
+
+
+def test_attention_is_drawn_word_by_word(cycle_run, tokens_run, tmp_path, monkeypatch):
+    drawn, draw = [], caption_command.draw_attention
+    monkeypatch.setattr(caption_command, "draw_attention", lambda *a: drawn.append(a) or draw(*a))
+    image, options = scenes_folder(80) / "scenes/0001.png", ["--attention", tmp_path]
+    found = caption(cycle_run / "rows/cycle-attn/seed-0/model.npz", image, image, *options).json()
+    found += caption(cycle_run / "rows/trans/seed-0/model.npz", image, "--lang", "en", *options).json()
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "1-0001.de.png",
+        "1-0001.en.png",
+        "2-0001.de.png",
+    ]
+    for entry, (_, words, maps, path) in zip(found, drawn, strict=True):
+        assert " ".join(words) == entry["caption"] and Image.open(path).width > 200
+        np.testing.assert_allclose(maps[: len(words)].sum(1), 1, atol=1e-5)
+    for model in cycle_run / "rows/trans", tokens_run / "rows/en":
+        caption(model / "seed-0/model.npz", image, *options).refuses("a model that attends")
 
 
 def test_a_photograph_is_turned_upright(tokens_run, tmp_path):

@@ -66,9 +66,8 @@ def test_each_command_says_so_and_changes_nothing(run, file, key, tmp_path):
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     run_cli("run", *TINY_TOKENS, *sets("train.epochs=3"), "--out", tmp_path).refuses(str(run / file), key)
     run_cli("archive", run, "-o", tmp_path / "a.zip").refuses(str(run / file), key)
-    if file in FILES:
-        run_cli("compare", run).refuses(str(run / file), key)
-        assert (result := run_cli("verify", run)).code != 0 and key in result.err
+    run_cli("compare", run).refuses(str(run / file), key)
+    assert (result := run_cli("verify", run)).code != 0 and key in result.err
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
 
 

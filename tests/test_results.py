@@ -45,8 +45,13 @@ def test_the_recipe_and_the_table_are_the_archives(name):
         ).keys() == {"rows"}
 
 
-@pytest.mark.parametrize("name", STUDIES[:2])
-def test_the_readmes_figures(name):
+def test_the_readmes_output():
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1]
+    assert run_cli("compare", ROOT / "results/flickr7k-cycle/archive.zip").out.startswith(shown)
+
+
+def test_the_readmes_figures():
+    name = "flickr7k-tokens"
     found, readme = table(f"{name}/archive.zip"), (ROOT / "README.md").read_text(encoding="utf-8")
     cells = {(cell["row"], cell["language"], METRIC_NAMES[cell["metric"]]): cell for cell in found["cells"]}
 

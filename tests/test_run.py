@@ -10,15 +10,18 @@ from filelock import FileLock
 from repro.backend import Backend
 from repro.data.scenes import scenes_folder
 from repro.framework import CPU
+from repro.models.cycle_attn import Texts
 from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.cycle_attn.task import EnglishAidedTask, ImageTask
 from repro.papers.model_file import load_model
 from repro.pipeline.plan import Plan
+from repro.pipeline.resuming import recorded_plan
 from repro.pipeline.state import RunState
 from repro.preflight import checks
 from repro.runs import provenance
 from repro.runs.folder import JobFolder, RunFolder
+from repro.vision.table import FeatureTable
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
 
@@ -55,6 +58,21 @@ def test_rows_carry_their_english_model_unchanged(cycle_run):
     assert last["validation"]["english_cider"] == max(
         e["validation"]["cider"] for e in history(cycle_run, "english", "models")
     )
+
+
+def test_the_cycle_distance_is_measured_for_rows_with_both_attentions(cycle_run):
+    distances = {
+        entry["row"]: entry["cycle_distance"] for entry in load(cycle_run / "table1.json")["diagnostics"]
+    }
+    assert [row for row, distance in distances.items() if distance is None] == ["trans", "soft-attn"]
+    model = load_model(cycle_run / "rows/cycle-attn/seed-0/model.npz", Backend(CPU)).captioner
+    plan = recorded_plan(RunFolder(cycle_run), cycle_run)
+    german, english = (plan.corpus.datasets[key].splits["test"] for key in ("de", "en"))
+    readers = ("words", german), ("encoder", english), ("english", english)
+    texts = Texts(*([model.encode(key, text[name][0]) for name in german] for key, text in readers))
+    grid = FeatureTable(plan.store, plan.image_digests, Backend(CPU))[list(german)]
+    loss = model.network(grid, texts, np.random.default_rng(0))["cycle"]
+    assert distances["cycle-attn"] == pytest.approx(float(loss.array), rel=1e-4)
 
 
 def test_more_epochs_rows_and_seeds_equal_one_longer_run(tokens_run, tmp_path):
@@ -151,7 +169,7 @@ def test_a_loss_that_is_not_finite_stops_only_its_row(tmp_path, monkeypatch):
 
     monkeypatch.setattr(MultilingualTask, "batches", poisoned)
     result = run_cli("run", *TINY_TOKENS, "--out", tmp_path)
-    assert result.code == 1 and "en, seed 0 failed: the loss is not finite" in result.out
+    assert result.code == 1 and "en, seed 0 failed: the loss is not finite, so it has diverged" in result.out
     cells = load(tmp_path / "artificial-tokens-demo/table1.json")["cells"]
     assert {cell["row"] for cell in cells if cell["verdict"] == "missing"} == {"en"}
     assert np.isfinite(

@@ -7,15 +7,18 @@ import sys
 import numpy as np
 import pytest
 from sacrebleu.metrics import BLEU
+from safetensors.numpy import save_file
 
 from repro.metrics.bleu import bleu_counts
 from repro.metrics.scoring import scores
+from repro.papers import PAPERS
 from repro.runs.paper import RULE
 from repro.runs.results import Measured
+from repro.verdict import health
 from repro.verdict.bootstrap import estimate, interval
-from repro.verdict.comparison import correct_by_holm
-from repro.verdict.table import Cell
-from tests.support import load, run_cli, save
+from repro.verdict.significance import rejected_by_holm
+from repro.vision.weights import ARCHITECTURES, seeded_tensors
+from tests.support import TINY_TOKENS, load, run_cli, save
 
 
 def measured(statistics, name=""):
@@ -67,77 +70,55 @@ def test_bleus_interval_agrees_with_sacrebleus(oracle):
     assert 100 * (high - low) / 2 == pytest.approx(theirs._ci, rel=0.1)
 
 
-@pytest.fixture
-def comparable(tokens_run, tmp_path):
-    """A run that claims to be comparable, and `report(margins)` to set the paper's values around ours."""
-    run = shutil.copytree(tokens_run, tmp_path / "run")
-    save(run / "run.json", load(run / "run.json") | {"not_comparable": []})
-    cells = {(c["row"], c["language"], c["metric"]): c for c in load(run / "table1.json")["cells"]}
+def test_holm_steps_down_and_then_stops():
+    assert rejected_by_holm([0.03, 0.012, None, 0.016, 0.04]) == [False, True, False, True, False]
 
-    def report(margins):
+
+@pytest.fixture
+def under_rule_1(tokens_run, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / tokens_run.name)
+    save(run / "paper.json", load(run / "paper.json") | {"rule": RULE.as_json() | {"version": 1}})
+    return run
+
+
+def cells_of(run):
+    cells = run_cli("compare", run, "--format", "json").json()["cells"]
+    return {(cell["row"], cell["language"], cell["metric"]): cell for cell in cells}
+
+
+def test_rule_1_shows_the_margins_verdict_and_checks_by_holms(under_rule_1):
+    run, cells = under_rule_1, cells_of(under_rule_1)
+    save(run / "run.json", load(run / "run.json") | {"not_comparable": []})
+
+    def verdicts(margins):
         paper = load(run / "paper.json")
         for line in paper["table"]:
             for metric in line["reported"]:
                 cell = cells[key := (line["row"], line["language"], metric)]
                 line["reported"][metric] = cell["ours"] - margins.get(key, 0) * cell["margin"]
         save(run / "paper.json", paper)
-        found = run_cli("compare", run, "--format", "json").json()["cells"]
-        return {(c["row"], c["language"], c["metric"]): c["verdict"] for c in found}
+        return [cell["verdict"] for key, cell in cells_of(run).items() if key in margins]
 
-    return run, report
-
-
-def test_the_margin_decides_and_holm_decides_the_check(comparable):
-    run, report = comparable
-    inside, above, below, suspect = (("en", "en", metric) for metric in ("bleu1", "bleu2", "cider", "bleu4"))
-    verdicts = report({inside: 0.99, above: 1.01, below: -1.01, suspect: 50})
-    assert [verdicts[key] for key in (inside, above, below, suspect)] == [
-        "consistent",
-        "above",
-        "below",
-        "suspect",
-    ]
-    assert run_cli("compare", run, "--check").code == 0
-    report({below: -1.6})  # 3.14 deviations; for 19 cells Holm asks for 3.01
+    inside, above, suspect, below = (("en", "en", metric) for metric in ("bleu1", "bleu2", "bleu4", "cider"))
+    assert cells[below]["margin"] == pytest.approx(
+        1.96 * (2 * (cells[below]["standard_error"] ** 2 + np.var(cells[below]["by_seed"], ddof=1))) ** 0.5
+    )
+    found = verdicts({inside: 0.99, above: 1.01, suspect: 50, below: -1.01})
+    assert found == ["consistent", "above", "suspect", "below"]
     result = run_cli("compare", run, "--check")
-    assert (
-        result.code == 1
-        and "en, en, cider is below" in result.err
-        and "Comparable with the paper." in result.out
-    )
-
-
-def test_the_check_fails_a_run_that_is_incomplete_or_not_comparable(comparable, tokens_run):
-    run, report = comparable
-    report({})
-    (run / "rows/jp/seed-1/summary.json").unlink()
-    for folder, cause in (run, "not complete"), (tokens_run, "not comparable"):
-        result = run_cli("compare", folder, "--check")
-        assert result.code == 1 and cause in result.err
-
-
-def test_holm_steps_down_and_then_stops():
-    cells = [Cell.model_construct(p_value=p, verdict="above") for p in (0.03, 0.012, 0.016, 0.04)]
-    correct_by_holm(cells)
-    assert [cell.verdict_after_holm for cell in cells] == ["consistent", "above", "above", "consistent"]
-
-
-def test_seeds_are_shown_apart_from_the_interval(tokens_run, cycle_run):
-    cell = load(tokens_run / "table1.json")["cells"][4]
-    assert cell["ours"] == pytest.approx(np.mean(cell["by_seed"]))
-    assert cell["margin"] == pytest.approx(
-        1.96 * (2 * (cell["standard_error"] ** 2 + np.var(cell["by_seed"], ddof=1))) ** 0.5
-    )
-    assert [
-        "training variance was not measured" in run_cli("compare", run).out for run in (tokens_run, cycle_run)
-    ] == [False, True]
+    assert result.code == 0 and "rule 1, the older one" in result.out
+    verdicts({below: -1.6})  # 3.14 deviations; for 19 cells Holm asks for 3.01
+    result = run_cli("compare", run, "--check")
+    assert result.code == 1 and "en, en, cider is below" in result.err
 
 
 @pytest.mark.parametrize(
     ("gain", "verdict"), [(0, "inconclusive"), (0.001, "supported"), (-0.001, "contradicted")]
 )
 def test_claims_are_paired_by_image(cycle_run, tmp_path, gain, verdict):
+    """Under rule 1, where nothing else enters."""
     run = shutil.copytree(cycle_run, tmp_path / "run")
+    save(run / "paper.json", load(run / "paper.json") | {"rule": RULE.as_json() | {"version": 1}})
     same = load(run / "rows/dual-attn/seed-0/statistics.de.json")
     backwards = {
         "image_ids": same["image_ids"][::-1],
@@ -146,6 +127,61 @@ def test_claims_are_paired_by_image(cycle_run, tmp_path, gain, verdict):
     save(run / "rows/cycle-attn/seed-0/statistics.de.json", same | backwards)
     claim = run_cli("compare", run, "--format", "json").json()["claims"][0]
     assert (claim["id"], claim["verdict"], claim["data"]) == ("cycle-beats-dual", verdict, "drawn scenes")
+
+
+def test_a_run_keeps_its_rule(under_rule_1, tokens_run):
+    assert "the older one" in run_cli("run", *TINY_TOKENS, "--out", under_rule_1.parent).out
+    assert [load(run / "table1.json")["rule"]["version"] for run in (under_rule_1, tokens_run)] == [1, 2]
+    assert run_cli("verify", under_rule_1).code == 0
+
+
+def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
+    """The "paper" is a small recipe on drawn scenes, and prints what its seed 0 scores."""
+    save_file(seeded_tensors(ARCHITECTURES["resnet-small"]), tmp_path / "weights.safetensors")
+    (recipe := tmp_path / "paper.toml").write_text(
+        'name = "other"\nextends = "artificial-tokens-demo"\nvision.weights = "weights.safetensors"\n'
+        "data.scenes = 80\nmodel.units = 16\nsplit = { validation = 8, test = 12 }\n"
+        "train.epochs = 2\ndecode.beam = 2"
+    )
+    reported, run = PAPERS["artificial-tokens"].reported, tmp_path / "other"
+    data = reported.data.model_copy(update={"images": 80, "image_prefix": ""}, deep=True)
+    data.en.least_captions = data.jp.least_captions = 1
+    monkeypatch.setattr(reported, "data", data)
+    monkeypatch.setattr(health, "problem_of", lambda measured: None)  # models as small as these collapse
+    monkeypatch.setattr(reported, "recipes", [str(recipe)])
+
+    def check(*options):
+        (run / "recipe.toml").unlink(missing_ok=True)  # so the run begins anew, but need not train again
+        assert (
+            run_cli("run", recipe, "--device", "cpu", "--data", tmp_path, "--out", tmp_path, *options).code
+            == 0
+        )
+        return run_cli("compare", run, "--check")
+
+    check("--seeds", "2")
+    first = {key: cell["by_seed"][0] for key, cell in cells_of(run).items()}
+    table = [
+        line.model_copy(update={"values": [first[line.row, line.language, m] for m in reported.metrics]})
+        for line in reported.table
+    ]
+    monkeypatch.setattr(reported, "table", table)
+    result = check("--seeds", "2")
+    assert result.code == 0 and "Comparable with the paper." in result.out, result.out
+    assert "Of the paper's 20 cells, 19 are consistent and 1 is suspect." in result.out
+    table[2].values[4] += 20
+    result = check("--seeds", "2")
+    assert result.code == 1 and result.err.count("failed:") == 1 and "jp, jp, cider is below" in result.err
+    assert "18 are consistent, 1 is below" in result.out and result.out.count("↓") == 2  # with the legend's
+    assert run_cli("verify", run).code == 0
+
+
+def test_the_check_fails_a_run_that_is_incomplete_or_not_comparable(tokens_run, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    (run / "rows/jp/seed-1/summary.json").unlink()
+    result = run_cli("compare", run, "--check")
+    assert (
+        result.code == 1 and "failed: not comparable" in result.err and "failed: not complete" in result.err
+    )
 
 
 def test_counted_claims(tokens_run):

@@ -98,6 +98,12 @@ def build_parser() -> ArgumentParser:
     compare.add_argument(
         "--check", action="store_true", help="exit 1 unless comparable, complete and consistent"
     )
+    compare.add_argument(
+        "--details", action="store_true", help="add each cell, the diagnostics and every reason"
+    )
+    compare.add_argument(
+        "--figures", type=path, metavar="DIR", help="write the figures there, as PDF and SVG"
+    )
 
     archive = command("archive", "pack a run into a zip that can be published")
     archive.add_argument("run", type=path, metavar="RUN")
@@ -133,6 +139,7 @@ def build_parser() -> ArgumentParser:
     caption.add_argument("--beam", type=count, metavar="K", help="default: the recipe's")
     caption.add_argument("--vocab", type=path, metavar="FILE", help="the vocabulary of a 2017 decoder")
     caption.add_argument("--weights", metavar="FILE", help="the ResNet's weights, where they cannot be found")
+    caption.add_argument("--attention", type=path, metavar="DIR", help="draw where it looks for each word")
     caption.add_argument("--json", action="store_true")
     _add_device(caption)
 

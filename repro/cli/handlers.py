@@ -12,7 +12,7 @@ CHECK_FAILED = 1
 AFTER_THE_DEMO = """\
 That was the demo, on drawn scenes. This reproduces the papers, and says first what it would download:
 
-    scripts/reproduce_table1.sh all --data data      (or: repro run all --data data)"""
+    scripts/reproduce_table1.sh all --data data --seeds 3      (or: repro run ...)"""
 
 
 def _overrides(arguments: Namespace) -> list[str]:
@@ -51,10 +51,10 @@ def compare(arguments: Namespace) -> int:
     from repro.report.formats import render
     from repro.verdict.comparison import check_failures
 
-    if arguments.check and arguments.other:
-        raise InputError("--check judges one run against the paper. Leave out the other run.")
-    table = compare_runs(arguments.run, arguments.other)
-    print(render(table, arguments.format), end="")
+    if arguments.other and (arguments.check or arguments.figures):
+        raise InputError("--check and --figures set one run against the paper. Leave out the other run.")
+    table = compare_runs(arguments.run, arguments.other, arguments.figures)
+    print(render(table, arguments.format, arguments.details), end="")
     return _fail(check_failures(table)) if arguments.check else 0
 
 
@@ -114,7 +114,9 @@ def caption(arguments: Namespace) -> int:
 
     chosen = arguments.lang, arguments.beam, arguments.vocab, arguments.weights
     device = choose_device(arguments.device)
-    results = caption_images(arguments.model, arguments.images, *chosen, device, arguments.ops)
+    results = caption_images(
+        arguments.model, arguments.images, *chosen, device, arguments.ops, arguments.attention
+    )
     lines = ("\t".join(map(printable, (r.file, r.language or "", r.caption))) for r in results)
     print(json_text([r._asdict() for r in results]).rstrip() if arguments.json else "\n".join(lines))
     return 0

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from repro.backend import Backend
 from repro.data.folder import Entry
 from repro.data.images import MAX_IMAGE_BYTES
+from repro.data.pixels import decode_image, square
 from repro.errors import InputError, refuse_any
 from repro.framework import Device
 from repro.papers.artificial_tokens.authors_files import load_authors_model, read_words
 from repro.papers.model_file import SavedModel, load_model
+from repro.pipeline.figures import SIDE
 from repro.preflight.self_check import (
     IMAGES,
     Check,
@@ -22,6 +24,7 @@ from repro.preflight.self_check import (
     compare_features,
 )
 from repro.recipe.settings import is_hub_name
+from repro.report.attention import draw_attention
 from repro.text.languages import canonical_language
 from repro.vision.extraction import IMAGES_PER_BATCH, STORED, Extractor, check_images, decode_input
 from repro.vision.weights import SEEDED, load_weights, locate_weights, recall_weights, remember_weights
@@ -83,6 +86,7 @@ def caption_images(
     weights: str | None,
     device: Device,
     ops: str,
+    attention: Path | None,
 ) -> list[ImageCaption]:
     model = _open_model(model_path, vocabulary, Backend(device))
     languages, decode = _languages(model, language), model.recipe.decode
@@ -95,6 +99,11 @@ def caption_images(
         raise InputError("some inputs are images and some are .npz features. Give one kind at a time.")
     # A new photograph is always turned upright, whatever the training images had done to them.
     vision = model.recipe.vision.model_copy(update={"exif": "apply", "features": STORED * (True in stored)})
+    if attention and (vision.features or not all(map(model.captioner.attends_to_image, languages))):
+        raise InputError(
+            "--attention needs images, not features, and a model that attends to them: "
+            "one of cycle-attn's, other than trans."
+        )
     resnet = None if vision.features else _weights_of(model, weights)
     if (
         model.needs_caffe_style
@@ -125,6 +134,15 @@ def caption_images(
         features = extractor([decode_input(read(name), name, vision) for name in batch])
         features = backend.widen(device.xp.asarray(features))
         written = {each: model.captioner.caption(features, each, decode) for each in languages}
+        for each, captions in written.items() if attention else ():
+            sentences = [caption.words for caption in captions]
+            maps = model.captioner.attention_maps(features, each, sentences, decode)
+            for number, (name, words, weights) in enumerate(
+                zip(batch, sentences, maps, strict=True), start + 1
+            ):
+                picture = square(decode_image(read(name), name, upright=True), SIDE, vision.resize)
+                path = Path(attention or "") / f"{number}-{Path(name).stem}.{each}.png"  # names may repeat
+                draw_attention(picture, words, weights, path)
         results += [
             ImageCaption(name, each or None, captions[i].text, captions[i].log_likelihood)
             for i, name in enumerate(batch)

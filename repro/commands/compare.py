@@ -5,13 +5,15 @@ from pathlib import Path
 
 from repro.errors import InputError
 from repro.files import printable
+from repro.progress import log
 from repro.runs.bag import hash_problems, open_run
 from repro.runs.results import Results
-from repro.verdict.comparison import against_paper, against_run
+from repro.verdict.comparison import against_paper
 from repro.verdict.table import Table
+from repro.verdict.two_runs import against_run
 
 
-def compare_runs(first: Path, other: Path | None) -> Table:
+def compare_runs(first: Path, other: Path | None, figures: Path | None) -> Table:
     with ExitStack() as stack:
 
         def results(path: Path) -> Results:
@@ -24,4 +26,11 @@ def compare_runs(first: Path, other: Path | None) -> Table:
                 )
             return Results(run)
 
-        return against_run(results(first), results(other)) if other else against_paper(results(first))
+        if other:
+            return against_run(results(first), results(other))
+        table = against_paper(found := results(first))
+        if figures:
+            from repro.report.drawing import write_figures  # matplotlib takes long to import
+
+            log.info(f"{figures} has {', '.join(write_figures(found, table, figures, ['svg', 'pdf']))}")
+        return table

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from repro.backend import Backend
 from repro.errors import InputError
-from repro.executors.cores import warn_of_busy_cores
+from repro.executors.cores import threads_for_each, warn_of_busy_cores
 from repro.executors.in_process import InProcess
 from repro.executors.processes import Processes
 from repro.executors.slurm import Slurm
@@ -84,6 +84,7 @@ def run_all(
     backends = [_preflight(state, device, ops, executor) for state in states]
     for state, backend in zip(states, backends, strict=True):
         attempt = provenance(command, chainer.__version__, device.gpu_name())
+        attempt.threads = threads_for_each(executor.jobs_at_once) if executor.local else None
         attempt.ops = backend.ops if backend.self_check or ops == "stock" else None
         attempt.self_check = backend.self_check
         yield state, run_stages(state, backend, executor, attempt)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from repro.errors import InputError
 from repro.files import file_digest, read_text
 from repro.records import read_record
-from repro.report.formats import render
-from repro.report.html import html_sections
+from repro.report.checking import facts, page_problems
+from repro.report.reading import read_html, read_latex, read_markdown
 from repro.runs.bag import hash_problems, open_run
 from repro.runs.folder import RunFolder
 from repro.runs.results import Results
@@ -17,6 +17,7 @@ from repro.verdict.comparison import against_paper
 from repro.verdict.table import Table
 
 TABLES = ("table1.json", "table1.md", "report.html")
+READERS = {"table1.md": read_markdown, "table1.tex": read_latex, "report.html": read_html}
 
 
 def disagreements(stored: Any, fresh: Any, place: str = "") -> Iterator[str]:
@@ -45,13 +46,22 @@ def table_problems(run: RunFolder) -> list[str]:
     if problems:
         return problems
     fresh, stored = against_paper(results), read_record(Table, run.path / "table1.json")
-    fresh.notes = stored.notes  # they are wording, which a later version may improve
-    problems = [f"table1.json: {line}" for line in disagreements(stored.as_json(), fresh.as_json())]
-    shown = fresh if problems else stored
-    if read_text(run.path / "table1.md") != render(shown, "markdown"):
-        problems.append("table1.md is not the table that the statistics give")
-    if not all(section in read_text(run.path / "report.html") for section in html_sections(shown)):
-        problems.append("report.html does not show the table that the statistics give")
+    wording = {"notes": stored.notes, "headline": stored.headline, "warnings": stored.warnings}
+    computed = fresh.model_copy(update=wording).as_json()
+    problems = [f"table1.json: {line}" for line in disagreements(stored.as_json(), computed)]
+    # Reports of format 1 may have neither a headline nor table1.tex.
+    has_all = bool(stored.headline) or fresh.rule.version > 1 or (run.path / "table1.tex").exists()
+    for name in ("headline", "warnings") if has_all else ():
+        if facts(*getattr(stored, name)) != facts(*getattr(fresh, name)):
+            problems.append(f"table1.json: the {name} should say: {' '.join(getattr(fresh, name))}")
+    for name, read in READERS.items():
+        if (run.path / name).is_file():
+            page = read(read_text(run.path / name))
+            problems += [
+                f"{name}: {line}" for line in page_problems(page, fresh, stored, name != "table1.tex")
+            ]
+        elif has_all:
+            problems.append(f"{name} is missing")
     return problems
 
 

@@ -18,5 +18,7 @@ class InProcess(Executor):
             try:
                 runner.train_and_test(job, seed)
             except FloatingPointError as error:
-                note_failure(failures, job, seed, f"{error}; the last good checkpoint is kept")
+                note_failure(
+                    failures, job, seed, f"{error}, so it has diverged; the last good checkpoint is kept"
+                )
         return failures

@@ -31,6 +31,13 @@ class Texts(NamedTuple):
     english: Sentences = ()  # for the English decoder
 
 
+def cycle_loss(direct: Variable, over_words: Variable, word_regions: Variable, squared: bool) -> Variable:
+    """The distance between direct attention and attention by way of English. Padding is 0."""
+    indirect = F.matmul(over_words, word_regions)  # (B, German, English) @ (B, English, regions)
+    squares = F.sum(F.square(direct - indirect), axis=(1, 2))
+    return F.mean(squares if squared else F.sqrt(squares + 1e-16))  # Eq. 12; 1e-16 keeps its gradient finite
+
+
 class SoftAttn(Chain):
     """The decoder attends to the image alone. The English models are of this kind too (section 2.2)."""
 
@@ -80,6 +87,12 @@ class DualAttn(SoftAttn):
     def trainable(self) -> Chain:
         return Chain(decoder=self.decoder, encoder=self.encoder)
 
+    def cycle_distance(self, grid: Array, texts: Texts) -> Variable:
+        """What Cycle-Attn is trained to lessen, and Dual-Attn is not."""
+        direct, over_words = self.decoder.unroll(self.memories(grid, texts.source), texts.target).attentions
+        (word_regions,) = self.english.unroll([Memory.whole(grid)], texts.english).attentions
+        return cycle_loss(direct, over_words, word_regions, squared=False)
+
 
 class Trans(DualAttn):
     """Translation: the decoder attends to the English caption alone."""
@@ -91,13 +104,6 @@ class Trans(DualAttn):
 
     def memories(self, grid: Array, source: Sentences) -> list[Memory]:
         return [self.encoder(source)]
-
-
-def cycle_loss(direct: Variable, over_words: Variable, word_regions: Variable, squared: bool) -> Variable:
-    """The distance between direct attention and attention by way of English. Padding is 0."""
-    indirect = F.matmul(over_words, word_regions)  # (B, German, English) @ (B, English, regions)
-    squares = F.sum(F.square(direct - indirect), axis=(1, 2))
-    return F.mean(squares if squared else F.sqrt(squares + 1e-16))  # Eq. 12; 1e-16 keeps its gradient finite
 
 
 class CycleAttn(DualAttn):

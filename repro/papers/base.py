@@ -107,6 +107,15 @@ class Captioner(ABC):
     @abstractmethod
     def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]: ...
 
+    def attends_to_image(self, language: str) -> bool:
+        return False
+
+    def attention_maps(
+        self, features: Array, language: str, captions: Sequence[Words], decode: Decode
+    ) -> np.ndarray:
+        """(images, words, regions): where it looks as it predicts each word of these captions."""
+        raise NotImplementedError
+
 
 class CaptionTask(Task):
     captioner: Captioner
@@ -114,6 +123,10 @@ class CaptionTask(Task):
     @abstractmethod
     def test(self) -> dict[tuple[str, str], list[Caption]]:
         """Captions of the test images, by language and variant. The variant "" goes into the table."""
+
+    def test_losses(self) -> dict[str, float]:
+        """On the test set's references, for the diagnostics."""
+        return {}
 
 
 class Paper(ABC):

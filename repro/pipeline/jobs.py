@@ -102,6 +102,7 @@ class JobRunner:
                 builds_on=builds_on,
                 vocabulary=len(task.captioner.vocabularies["words"]),
                 test=self._write_captions(task, job, folder),
+                test_losses=task.test_losses(),
                 ops=self.backend.ops,
                 self_check=self.backend.self_check,
             )

@@ -27,7 +27,7 @@ def _paper_snapshot(plan: Plan, before: PaperSnapshot | None) -> PaperSnapshot:
     for row, language in pairs:
         values = zip(reported.metrics, printed.get((row, language), ()), strict=False)
         raw = {metric: round(value / reported.scale, 10) for metric, value in values}
-        table.append(Line(row=row, language=language, reported=raw))
+        table.append(Line(row=row, language=language, reported=raw, builds_on=plan.all_jobs[row].needs))
     if before:  # the paper's values and the rule stay as they were; only new rows are added
         known = {(line.row, line.language) for line in before.table}
         before.table += [line for line in table if (line.row, line.language) not in known]
@@ -41,6 +41,7 @@ def _paper_snapshot(plan: Plan, before: PaperSnapshot | None) -> PaperSnapshot:
         suspect=reported.suspect,
         departures=reported.departures,
         metrics=list(dict.fromkeys([*reported.metrics, *recipe.score.metrics])),
+        same_test_images=reported.same_test_images,
         table=table,
         claims=plan.paper.claims(recipe),
         rule=RULE,

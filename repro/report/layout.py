@@ -1,130 +1,131 @@
-"""A table as headings, lines and rows of plain text. Each format escapes and draws these.
+"""A table as sections of plain text, the answer first. Each format escapes and draws these."""
 
-`verify` holds an archive's table1.md to this layout, so a change here needs a new format version.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from repro.recipe.loading import describe_value
-from repro.recipe.settings import Metric
-from repro.runs.records import DataCheck, Variant
-from repro.verdict.table import Cell, JudgedClaim, Table
+from repro.report.columns import MARKS, METRIC_NAMES, NOTHING, Columns, Row, data_check
+from repro.runs.records import DataCheck
+from repro.verdict.table import Table
 
-METRIC_NAMES = {"cider": "CIDEr", "meteor": "METEOR"} | {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}
-NOTHING = "-"
+NOT_COMPARABLE, COMPARABLE = "Not comparable with the paper.", "Comparable with the paper."
+WORDS = ("Row", "Test", "Metric", "Claim", "Verdict", "Count", "Check", "What", "First", "Second")
+FEW_REASONS = 5
 
 
 class Section(NamedTuple):
     heading: str
-    banner: str = ""
-    before: Sequence[str] = ()
-    columns: Sequence[str] = ()  # each begins with its alignment, < or >
-    rows: Sequence[Sequence[str]] = ()
-    after: Sequence[str] = ()
+    rows: Sequence[Row] = ()
+    notes: Sequence[str] = ()  # below the rows
+    lead: Sequence[str] = ()  # sentences above them
+    warnings: Sequence[str] = ()
+
+    @property
+    def titles(self) -> list[str]:
+        return list(self.rows[0]) if self.rows else []
 
 
-class _Layout:
-    def __init__(self, table: Table) -> None:
-        self.table = table
-
-    def number(self, value: float | None, sign: str = "") -> str:
-        return NOTHING if value is None else f"{value * self.table.scale:{sign}z.{self.table.digits}f}"
-
-    def span(self, bounds: Sequence[float] | None, sign: str = "") -> str:
-        return " to ".join(self.number(bound, sign) for bound in bounds) if bounds else NOTHING
-
-    def _cell_columns(self, cell: Cell) -> dict[str, str]:
-        columns = {"<Row": cell.row, "<Test": cell.language, "<Metric": METRIC_NAMES[cell.metric]}
-        columns[">Ours"] = self.number(cell.ours)
-        if self.table.other is not None:
-            columns[">Other"] = self.number(cell.other)
-            columns[">Difference"] = self.number(cell.difference, "+")
-            columns[">95% interval"] = self.span(cell.difference_interval, "+")
-            columns["<Bootstrap"] = {True: "paired", False: "unpaired", None: NOTHING}[cell.paired]
-        else:
-            columns[">95% interval"] = self.span(cell.interval)
-            if len(self.table.seeds) > 1:
-                columns[">Seeds"] = str(len(cell.by_seed or ()))
-                columns[">s"] = self.number(cell.seed_deviation)
-            columns[">Paper"] = self.number(cell.reported)
-            columns[">Difference"] = self.number(cell.difference, "+")
-            columns[">Margin"] = self.number(cell.margin)
-        return columns | {"<Verdict": cell.verdict}
-
-    def cells(self) -> Section:
-        table, cells = self.table, self.table.cells
-        title = f"{table.paper}, Table 1" if table.other is None else f"{table.name} against {table.other}"
-        banner = "Comparable with the paper." if table.comparable else "Not comparable with the paper:"
-        notes = [f"Run: {table.name}." + (f" Scores are times {table.scale}." if table.scale != 1 else "")]
-        notes += [] if table.complete else ["The run is not complete: some cells or seeds are missing."]
-        notes += [f"{job} failed: {cause}" for job, cause in table.failures.items()]
-        notes += table.notes
-        if table.other is None:
-            notes += [f"Suspect: {c.row}, {METRIC_NAMES[c.metric]}. {c.suspect}" for c in cells if c.suspect]
-        notes += dict.fromkeys(f"Signature, {c.language}: {c.signature}" for c in cells if c.signature)
-        notes += dict.fromkeys(
-            f"The other run's signature, {c.language}: {c.other_signature}"
-            for c in cells
-            if c.other_signature
-        )
-        rows = [self._cell_columns(cell) for cell in cells]
-        texts = [list(row.values()) for row in rows]
-        return Section(f"{title}, on {table.data}", banner, table.reasons, list(rows[0]), texts, notes)
-
-    def _evidence(self, claim: JudgedClaim) -> str:
-        if claim.wins is not None:
-            return f"{claim.wins} of {claim.of}"
-        if claim.ratio is not None:
-            return f"{claim.ratio:.2f} of the parameters; {claim.ratio_with_resnet:.2f} with the ResNets"
-        if claim.difference is None or claim.metric is None:
-            return NOTHING
-        against = claim.against if claim.factor is None else f"{claim.factor} x {claim.against}"
-        found = f"{self.number(claim.difference, '+')} ({self.span(claim.interval, '+')})"
-        pairing = "paired" if claim.paired else "unpaired"
-        return f"{METRIC_NAMES[claim.metric]} {found} over {against}, {pairing}"
-
-    def claims(self) -> Section:
-        rows = [[claim.text, self._evidence(claim), claim.verdict] for claim in self.table.claims]
-        heading = f"The paper's claims, on {self.table.data}"
-        return Section(heading, columns=["<Claim", "<Found", "<Verdict"], rows=rows)
-
-    def diagnostics(self) -> Section:
-        entries = self.table.diagnostics
-        scored = [metric for entry in entries for metric in entry.scores["wrong-images"]]
-        metric: Metric = "cider" if "cider" in scored or not scored else scored[0]
-        known: dict[tuple[Variant, Metric], str] = {
-            ("wrong-images", metric): f">{METRIC_NAMES[metric]}, wrong images",
-            ("true-english", metric): f">{METRIC_NAMES[metric]}, true English",
-            ("native-meteor", "meteor"): ">METEOR, own language",
-        }
-        extras = {key: title for key, title in known.items() if any(key[0] in e.scores for e in entries)}
-        rows = [
-            [
-                *(entry.row, entry.language, f"{entry.test_images:,}"),
-                ", ".join(map(str, entry.selected_epochs)),
-                *(self.number(entry.scores.get(name, {}).get(which)) for name, which in extras),
-                *(f"{entry.unknown_word_rate:.1%}", str(entry.cut_off)),
-            ]
-            for entry in entries
-        ]
-        columns = ["<Row", "<Test", ">Images", ">Epoch", *extras.values(), ">Unknown words", ">Cut off"]
-        return Section("Diagnostics, outside the table", columns=columns, rows=rows)
+def is_numeric(title: str) -> bool:
+    return title not in WORDS
 
 
-def data_checks(checks: Sequence[DataCheck]) -> Section:
-    rows = [[c.what, f"{c.ours:,}", f"{c.theirs:,}", "differs" if c.cause else "equal"] for c in checks]
-    causes = [f"Likely cause: {cause}." for cause in dict.fromkeys(c.cause for c in checks) if cause]
+def _without(rows: Sequence[Row], titles: Collection[str] = ()) -> list[Row]:
+    """Leaves out these columns, and those that are empty throughout."""
+    filled = {title for row in rows for title, text in row.items() if text != NOTHING} - set(titles)
+    order = dict.fromkeys(title for row in rows for title in row if title in filled)
+    return [{title: row.get(title, NOTHING) for title in order} for row in rows]
+
+
+def legend(table: Table) -> list[str]:
+    ours = "ours ± the deviation over seeds" if len(table.seeds) > 1 else "ours"
+    lines = [f"Each cell has {ours} (the paper's)" + (f", times {table.scale}." if table.scale != 1 else ".")]
+    shown = {Columns(table).mark(cell) for cell in table.cells}
+    marks = [f"{mark} {verdict}" for verdict, mark in MARKS.items() if mark in shown]
+    return lines + ([f"Marks: {', '.join(marks)}."] if marks else [])
+
+
+def table_1(table: Table) -> Section:
+    suspect = [
+        f"{MARKS['suspect']} {cell.row}, {METRIC_NAMES[cell.metric]}: {cell.suspect}"
+        for cell in table.cells
+        if cell.suspect and table.comparable
+    ]
     return Section(
-        "The data, beside the authors' counts", "", (), ["<Count", ">Ours", ">Theirs", "<Check"], rows, causes
+        f"{table.paper}, Table 1, on {table.data}",
+        Columns(table).lines(),
+        [*legend(table), *suspect, *table.notes],
+        [COMPARABLE if table.comparable else NOT_COMPARABLE, *table.headline],
+        table.warnings,
     )
 
 
-def sections(table: Table) -> list[Section]:
-    layout = _Layout(table)
+def _claims(table: Table) -> Section:
+    rows = _without([Columns(table).claim(claim) for claim in table.claims])
+    metrics = dict.fromkeys(METRIC_NAMES[claim.metric] for claim in table.claims if claim.metric)
+    factors = dict.fromkeys(f"{claim.factor} x " for claim in table.claims if claim.factor)
+    difference = f"the row's {' or '.join(metrics)} less {''.join(factors)}the other's"
+    notes = [f"A difference is {difference}, with our 95% interval."]
+    if rows and "Detectable" in rows[0]:
+        notes.append(
+            "The paper's lies inside or outside it. This run would find a detectable one four times in five."
+        )
+    return Section(f"The paper's claims, on {table.data}", rows, notes if metrics else ())
+
+
+def _reasons(table: Table, details: bool) -> Section:
+    reasons = table.reasons
+    if not details and len(reasons) > FEW_REASONS + 1:
+        reasons = [*reasons[:FEW_REASONS], f"and {len(reasons) - FEW_REASONS} more"]
+    return Section("Why it is not comparable", notes=reasons)
+
+
+def _signatures(table: Table) -> list[str]:
+    lines = [f"Signature, {c.language}: {c.signature}" for c in table.cells if c.signature]
+    lines += [f"The other's, {c.language}: {c.other_signature}" for c in table.cells if c.other_signature]
+    return list(dict.fromkeys(lines))
+
+
+def _each_cell(table: Table) -> Section:
+    hidden = [] if table.comparable else ["Paper", "Difference", "Margin", "Verdict"]
+    hidden += ["Seeds"] * (len(table.seeds) == 1)
+    rows = _without([Columns(table).cell(cell) for cell in table.cells if cell.ours is not None], hidden)
+    notes = [
+        f"Run: {table.name}. A cell's interval covers the choice of test images alone.",
+        *_signatures(table),
+    ]
+    return Section("Each cell", rows, notes if rows else ())
+
+
+def data_checks(checks: Sequence[DataCheck]) -> Section:
+    causes = [f"Likely cause: {cause}." for cause in dict.fromkeys(c.cause for c in checks) if cause]
+    return Section("The data, beside the authors' counts", [data_check(check) for check in checks], causes)
+
+
+def _two_runs(table: Table, details: bool) -> list[Section]:
+    changes = [
+        {"What": change.key, "First": describe(change.ours), "Second": describe(change.other)}
+        for changes, describe in (
+            (table.settings_that_differ, describe_value),
+            (table.conditions_that_differ, str),
+        )
+        for change in changes
+    ]
+    cells = [cell for cell in table.cells if cell.ours is not None or cell.other is not None]
+    notes = [*table.notes, *([f"Scores are times {table.scale}."] if table.scale != 1 else [])]
+    heading = f"{table.name} against {table.other}, on {table.data}"
+    return [
+        Section(heading, changes, lead=table.headline, warnings=table.warnings),
+        Section(
+            "Scores", [*map(Columns(table).cell_of_two_runs, cells)], notes + _signatures(table) * details
+        ),
+    ]
+
+
+def sections(table: Table, details: bool = True) -> list[Section]:
     if table.other is not None:
-        rows = [[d.key, describe_value(d.ours), describe_value(d.other)] for d in table.settings_that_differ]
-        rest = [Section("Settings that differ", columns=["<Setting", "<Ours", "<Other"], rows=rows)]
-    else:
-        rest = [layout.claims(), layout.diagnostics(), data_checks(table.data_checks)]
-    return [layout.cells(), *(section for section in rest if section.rows)]
+        return _two_runs(table, details)
+    found = [table_1(table), _claims(table), _reasons(table, details)]
+    if details:
+        diagnostics = _without([Columns(table).diagnostics(entry) for entry in table.diagnostics])
+        found += [_each_cell(table), Section("Diagnostics", diagnostics), data_checks(table.data_checks)]
+    return [section for section in found if section.rows or section.notes]

@@ -11,7 +11,7 @@ from repro.recipe.settings import StoredRecipe
 from repro.records import RESTORE, Value, read_record, validated
 from repro.runs.figures import Figures
 from repro.runs.paper import PaperSnapshot
-from repro.runs.records import FORMAT, Epoch, JobSummary, RunRecord, StatisticsFile
+from repro.runs.records import FORMAT, Epoch, JobSummary, RunRecord, StatisticsFile, WrittenCaption
 
 MADE_AGAIN = "Restore it, or delete it, and `repro run` will make it again."
 
@@ -69,6 +69,10 @@ class JobFolder:
 
     def captions_file(self, language: str, variant: str = "") -> Path:
         return self.path / (f"test.{language}.{variant}.json" if variant else f"test.{language}.json")
+
+    def captions(self, language: str) -> list[str]:
+        path = self.captions_file(language)
+        return [entry.caption for entry in read_record(list[WrittenCaption], path)] if path.exists() else []
 
     def statistics_file(self, language: str) -> Path:
         return self.path / f"statistics.{language}.json"

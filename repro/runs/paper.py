@@ -17,7 +17,7 @@ class Rule(Record):
     seed: Annotated[int, Field(ge=0, lt=1 << 32)]
 
 
-RULE = Rule(version=1, resamples=1000, seed=0)  # the one that new runs are given
+RULE = Rule(version=2, resamples=1000, seed=0)  # the one that new runs are given
 
 
 class Suspect(Record):
@@ -37,6 +37,7 @@ class PaperFacts(Record):
     suspect: list[Suspect]
     departures: list[Annotated[tuple[str, str, str], Strict(False)]]  # number, topic and setting
     metrics: Annotated[list[Metric], Field(min_length=1)]
+    same_test_images: bool = False  # whether a comparable run is sure to have the paper's
 
 
 class Line(Record):
@@ -45,6 +46,7 @@ class Line(Record):
     row: JobName
     language: JobName
     reported: dict[Metric, float]
+    builds_on: str | None = None  # the model that the row shares with others
 
 
 class _Claim(Record):
@@ -86,3 +88,15 @@ class PaperSnapshot(PaperFacts):
     table: Annotated[list[Line], Field(min_length=1)]
     claims: list[Claim]
     rule: Rule
+
+    def suspicion(self, row: str, language: str, metric: Metric) -> str | None:
+        return next(
+            (s.reason for s in self.suspect if (s.row, s.language, s.metric) == (row, language, metric)), None
+        )
+
+    def trusted(self, row: str, language: str, metric: Metric) -> float | None:
+        """The paper's value, unless it has none or a suspect one."""
+        values = next(
+            (line.reported for line in self.table if (line.row, line.language) == (row, language)), {}
+        )
+        return None if self.suspicion(row, language, metric) else values.get(metric)

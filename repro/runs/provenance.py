@@ -13,6 +13,7 @@ from typing import Literal
 import psutil
 
 import repro
+from repro.processes import blas
 from repro.runs.records import Attempt, Hardware
 
 PACKAGE = Path(repro.__file__).parent
@@ -57,6 +58,12 @@ def hardware(gpu_name: str | None) -> Hardware:
     )
 
 
+def _blas() -> str | None:
+    """The library, and the kernels that it chose for this processor. They set the rounding."""
+    keys = "internal_api", "version", "architecture"
+    return next((" ".join(info[key] for key in keys if info.get(key)) for info in blas().info()), None)
+
+
 def precision() -> Literal["float32", "tf32"]:
     return "float32" if os.environ.get("CUPY_TF32", "0") in ("", "0") else "tf32"
 
@@ -74,4 +81,5 @@ def provenance(command: list[str], chainer_version: str, gpu_name: str | None) -
         versions=versions,
         hardware=hardware(gpu_name),
         precision=precision(),
+        blas=_blas(),
     )

@@ -40,6 +40,8 @@ class Attempt(Record):
     versions: dict[str, str]
     hardware: Hardware
     precision: Literal["float32", "tf32"] = "float32"
+    threads: int | None = None  # for each job; None under Slurm
+    blas: str | None = None
     ops: Ops | None = None  # None if each job chose for itself, or there was none to do
     self_check: SelfCheck | None = None
 
@@ -94,6 +96,13 @@ class Epoch(Record):
         return self.validation["cider"]
 
 
+class WrittenCaption(Record):
+    """An entry of test.LANGUAGE.json."""
+
+    image_id: ImageId
+    caption: str
+
+
 class CaptionCounts(Record):
     words: int
     unknown_words: int
@@ -112,6 +121,7 @@ class JobSummary(Record):
     builds_on: str  # the upstream model's parameters_digest, or ""
     vocabulary: int
     test: dict[str, CaptionCounts]  # by language
+    test_losses: dict[str, float] = Field(default_factory=dict)
     ops: Ops = "fused"
     self_check: SelfCheck | None = None
 

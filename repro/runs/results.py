@@ -19,6 +19,8 @@ class Measured:
     statistics: list[dict[str, np.ndarray]] = field(default_factory=list)
     diagnostics: list[VariantScores] = field(default_factory=list)
     summaries: list[JobSummary] = field(default_factory=list)
+    captions: list[list[str]] = field(default_factory=list)
+    histories: list[list[Epoch]] = field(default_factory=list)
 
 
 def _names(diagnostics: VariantScores) -> set[tuple[str, str]]:
@@ -53,6 +55,8 @@ class Results:
         measured.statistics.append(statistics)
         measured.diagnostics.append(stored.diagnostics)
         measured.summaries.append(summary)
+        measured.captions.append(folder.captions(language))
+        measured.histories.append(folder.history())
         for name, agrees in (
             ("image_ids", sorted(ids) == measured.image_ids),
             ("statistics", statistics.keys() == measured.statistics[0].keys()),

@@ -51,13 +51,13 @@ def _times_drawn(images: int, resamples: int, seed: int, stream: int) -> np.ndar
     return np.array([np.bincount(row, minlength=images) for row in drawn], float)
 
 
-def estimate(measured: Measured | None, metric: str, rule: Rule) -> Estimate | None:
+def estimate(measured: Measured, metric: str, rule: Rule) -> Estimate | None:
     """The draws depend on the test set alone, so differences are paired exactly where test sets are equal."""
-    if rule.version > RULE.version or not 2 <= rule.resamples <= MOST_RESAMPLES:
+    if not 1 <= rule.version <= RULE.version or not 2 <= rule.resamples <= MOST_RESAMPLES:
         raise InputError(
             f"this repro does not know the rule in the run's paper.json, {rule.as_json()}. Upgrade repro."
         )
-    if measured is None or family(metric) not in measured.statistics[0]:
+    if family(metric) not in measured.statistics[0]:
         return None
     stream = zlib.crc32("\n".join(measured.image_ids).encode())
     times = _times_drawn(len(measured.image_ids), rule.resamples, rule.seed, stream)
@@ -72,6 +72,7 @@ def estimate(measured: Measured | None, metric: str, rule: Rule) -> Estimate | N
 class Difference(NamedTuple):
     value: float
     interval: tuple[float, float]
+    variance: float
     paired: bool
 
     def side(self, above: Word, below: Word, across: Word) -> Word:
@@ -81,5 +82,7 @@ class Difference(NamedTuple):
 
 def difference(first: Estimate, second: Estimate, factor: float = 1.0) -> Difference:
     """first - factor * second."""
-    bounds = interval(first.replicates - factor * second.replicates)
-    return Difference(first.mean - factor * second.mean, bounds, first.image_ids == second.image_ids)
+    replicates, value = first.replicates - factor * second.replicates, first.mean - factor * second.mean
+    return Difference(
+        value, interval(replicates), float(replicates.var(ddof=1)), first.image_ids == second.image_ids
+    )

@@ -10,8 +10,11 @@ from repro.runs.paper import Rule
 from repro.runs.records import DataCheck, VariantScores
 
 Interval = Annotated[tuple[float, float], Strict(False)]
-Verdict = Literal["consistent", "above", "below", "suspect", "not comparable", "missing"]
-ClaimVerdict = Literal["supported", "contradicted", "inconclusive", "counted", "missing"]
+Verdict = Literal[
+    "consistent", "above", "below", "inconclusive", "not judged", "suspect", "not comparable", "missing"
+]
+ClaimVerdict = Literal["supported", "contradicted", "inconclusive", "not judged", "counted", "missing"]
+Problem = Literal["collapsed", "diverged"]
 
 
 class Cell(Record):
@@ -33,6 +36,7 @@ class Cell(Record):
     p_value: float | None
     verdict_after_holm: Verdict | None
     signature: str | None
+    pooled_deviation: float | None = None  # over seeds, pooled over the rows
     # Only beside another run:
     difference_interval: Interval | None = None
     paired: bool | None = None
@@ -57,6 +61,11 @@ class JudgedClaim(Record):
     difference: float | None = None
     interval: Interval | None = None
     paired: bool | None = None
+    image_interval: Interval | None = None  # `interval` without the luck of training
+    p_value: float | None = None
+    reported_difference: float | None = None
+    excludes_reported: bool | None = None
+    detectable: float | None = None
     wins: int | None = None
     of: int | None = None
     parameters: int | None = None
@@ -73,6 +82,10 @@ class Diagnostics(Record):
     unknown_word_rate: float
     cut_off: int
     scores: VariantScores
+    distinct_captions: list[int] = Field(default_factory=list)  # for each seed
+    problem: Problem | None = None
+    best_epoch_is_last: bool = False
+    cycle_distance: float | None = None
 
 
 class ChangedSetting(Record):
@@ -99,6 +112,9 @@ class Table(Record):
     data_checks: list[DataCheck]
     failures: dict[str, str]
     notes: list[str]
+    headline: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
     # Only beside another run:
     other: str | None = None
     settings_that_differ: list[ChangedSetting] = Field(default_factory=list)
+    conditions_that_differ: list[ChangedSetting] = Field(default_factory=list)

@@ -7,7 +7,6 @@ import numpy as np
 
 from repro.data.corpus import Dataset
 from repro.data.multi30k import needed_files
-from repro.framework import chainer, to_host
 from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Trans
 from repro.models.parameters import restart_as_in_chainer
 from repro.papers.base import Corpus, CorpusSource, Job, Paper, TrainingData
@@ -123,11 +122,11 @@ class CycleAttnPaper(Paper):
             for name in names
         ]
         for row, model in models.items():
-            references = [model.encode("words", test[name][0]) for name in names]
-            english = [caption.words for caption in model.english(grid, recipe.decode)]
-            with chainer.no_backprop_mode():
-                direct = model.network.decoder.unroll(model.memories(grid, english), references).attentions[0]
-            for example, ids, weights in zip(examples, references, to_host(direct.array), strict=True):
+            maps = model.attention_maps(
+                grid, language, [example.words for example in examples], recipe.decode
+            )
+            for example, weights in zip(examples, maps, strict=True):
+                ids = model.encode("words", example.words)
                 known = ids[1:-1] * (ids[1:-1] != model.vocabularies["words"].unknown)  # ids rise with rarity
                 example.word = int(known.argmax())
                 example.maps[row] = weights[example.word].astype(float).round(5).tolist()

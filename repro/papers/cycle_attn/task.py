@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from repro.decoding.captions import Caption, write_captions
-from repro.framework import Array, Chain, Variable, chainer
+from repro.framework import Array, Chain, Variable, chainer, to_host
 from repro.metrics.scoring import Validator
 from repro.models.attention import Memory
 from repro.models.cycle_attn import SoftAttn, Texts
@@ -58,6 +58,22 @@ class AttentionCaptioner(Captioner):
         if language != self.languages[0]:
             return english
         return self.given_english(features, [caption.words for caption in english], decode)
+
+    def attends_to_image(self, language: str) -> bool:
+        return self.network.sees_image or language != self.languages[0]
+
+    def attention_maps(
+        self, features: Array, language: str, captions: Sequence[Words], decode: Decode
+    ) -> np.ndarray:
+        with chainer.no_backprop_mode():
+            if language == self.languages[0]:
+                english = self.english(features, decode) if self.reads_english else []
+                memories = self.memories(features, [caption.words for caption in english])
+                decoder, vocabulary = self.network.decoder, "words"
+            else:
+                decoder, vocabulary, memories = self.network.english, "english", [Memory.whole(features)]
+            unrolled = decoder.unroll(memories, [self.encode(vocabulary, words) for words in captions])
+        return to_host(unrolled.attentions[0].array)
 
 
 class ImageTask(CaptionTask):
@@ -161,3 +177,20 @@ class EnglishAidedTask(ImageTask):
     def test(self) -> dict[tuple[str, str], list[Caption]]:
         true = [self.translations.splits["test"].get(name, [[]])[0] for name in self.dataset.images("test")]
         return super().test() | {(self.dataset.language, "true-english"): self._captions("test", true)}
+
+    def test_losses(self) -> dict[str, float]:
+        """Eq. 12 as in training, with the reference and the true English, as a mean over test images."""
+        german, english = self.dataset.splits["test"], self.translations.splits["test"]
+        names, size = [name for name in german if name in english], self.recipe.train.batch_size
+        if not (self.sees_images and names):
+            return {}
+        total, readers = 0.0, (("words", german), ("encoder", english), ("english", english))
+        for batch in (names[start : start + size] for start in range(0, len(names), size)):
+            texts = Texts(
+                *([self.captioner.encode(key, text[name][0]) for name in batch] for key, text in readers)
+            )
+            with chainer.no_backprop_mode():
+                total += len(batch) * float(
+                    self.network.cycle_distance(self.data.features[batch], texts).array
+                )
+        return {"cycle": total / len(names)}
