@@ -87,6 +87,15 @@ def test_the_measured_departures(name):
         )
 
 
+@pytest.mark.parametrize("name", ["tv", "tv-centred", "a1"])
+def test_the_measured_weights(name):
+    cell = table(f"departures/weights-{name}.zip")["cells"][4]
+    figures = "{:.3f} ({:.3f} to {:.3f})".format(cell["ours"], *cell["interval"])
+    assert f"| `weights-{name}.zip` | {figures} |" in (ROOT / "docs/departures.md").read_text(
+        encoding="utf-8"
+    )
+
+
 def test_links_in_the_documents_lead_somewhere():
     for page in [ROOT / "README.md", ROOT / "results/README.md", *ROOT.glob("docs/*.md")]:
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
