@@ -40,6 +40,12 @@ def backend(ops):
     return BACKENDS[ops](DEVICE)
 
 
+@pytest.fixture
+def without_figures(monkeypatch):
+    """Drawing takes as long as a tiny run's training."""
+    monkeypatch.setattr("repro.report.drawing.write_figures", lambda *arguments: {"scores.svg": b"<svg/>"})
+
+
 class Oracle:
     def __init__(self, folder):
         self.folder = folder

@@ -7,6 +7,7 @@ from repro.papers import PAPERS
 from repro.papers.artificial_tokens.corpus import LoggedCounts
 from tests.support import DEMO_VISION, load, run_cli, save, sets, write_coco_images
 
+pytestmark = pytest.mark.usefixtures("without_figures")
 NAMES = {id: f"COCO_train2014_{id:012}.jpg" for id in range(1, 15)}
 SHARED = list(range(1, 11))
 # Six training images: each has "a dog, a cat." once, and 犬がいます。 twice.

@@ -88,7 +88,7 @@ def test_the_script_installs_again_only_when_a_copy_hides_the_checkout(tmp_path)
 def test_the_demo_from_another_folder(tmp_path):
     if not (Path(sys.prefix) / "repro-installed").exists():
         pytest.skip("needs the environment that scripts/test.sh makes")
-    command = [SCRIPTS / "reproduce_table1.sh", "--device", "cpu"]
+    command = [SCRIPTS / "reproduce_table1.sh", "--device", "cpu", "--set", "train.epochs=6"]
     printed = subprocess.check_output(
         command, cwd=tmp_path, env=os.environ | {"REPRO_VENV": sys.prefix}, text=True
     )
@@ -99,6 +99,8 @@ def test_the_demo_from_another_folder(tmp_path):
     for name, count in ("artificial-tokens-demo", 20), ("cycle-attn-demo", 18):
         table = load(tmp_path / "runs" / name / "table1.json")
         assert table["complete"] and len(table["cells"]) == count
+        assert len(run_cli("compare", tmp_path / "runs" / name).out.splitlines()) <= 45
+        assert not any(entry["problem"] for entry in table["diagnostics"])
         cider = {(c["row"], c["language"]): c["ours"] for c in table["cells"] if c["metric"] == "cider"}
         for entry in table["diagnostics"]:
             assert entry["scores"]["wrong-images"]["cider"] < cider[entry["row"], entry["language"]] / 2

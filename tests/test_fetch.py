@@ -23,6 +23,7 @@ from repro.papers import load_recipe
 from tests.support import DEMO_VISION, WITHOUT_JAVA, load, run_cli, save, sets, write_coco_images
 from tests.test_data_check import NAMES, SHARED, coco
 
+pytestmark = pytest.mark.usefixtures("without_figures")
 SMALL = [*DEMO_VISION, *sets("train.epochs=1", "model.units=4")]
 TOKENS = ["artificial-tokens", *SMALL, *sets("split.validation=2", "split.test=2")]
 CYCLE = ["cycle-attn", *SMALL, *WITHOUT_JAVA, *sets("vision.grid=2", "model.attention=4", "model.encoder=4")]

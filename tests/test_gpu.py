@@ -20,7 +20,10 @@ from repro.vision.weights import load_weights
 from tests.small_models import SmallModel, assert_equal_training_and_search
 from tests.support import DEVICE, TINY_CYCLE, TINY_TOKENS, load, run_cli, sets
 
-pytestmark = pytest.mark.skipif(DEVICE.gpu is None, reason="needs a GPU and REPRO_TEST_DEVICE=gpu")
+pytestmark = [
+    pytest.mark.skipif(DEVICE.gpu is None, reason="needs a GPU and REPRO_TEST_DEVICE=gpu"),
+    pytest.mark.usefixtures("without_figures"),
+]
 SMALLER = sets("data.scenes=24", "vision.size=32", "train.epochs=1", "decode.max_length=5", "decode.beam=2")
 SMALLER += sets("train.batch_size=8")
 RUNS = {
@@ -124,6 +127,7 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
 )
 def test_doctor_finds_a_fault_in_each_part(module, name, right, wrong, phrase, tmp_path, monkeypatch):
     rewrite_kernel(monkeypatch, module, name, right, wrong)
+    monkeypatch.setattr("repro.commands.doctor.check_resources", lambda *arguments, timed: [])  # slow here
     result = run_cli("doctor", *RUNS["cycle"], "--rows", "soft-attn", "--device", "gpu", "--out", tmp_path)
     assert result.code == 1 and "FAILED  cycle-attn-demo, ops" in result.out and phrase in result.out, result
 

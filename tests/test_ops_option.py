@@ -14,6 +14,7 @@ from repro.ops import lstm, stepper
 from repro.runs.folder import JobFolder, RunFolder
 from tests.support import TINY_CYCLE, TINY_TOKENS, WITHOUT_JAVA, load, run_cli, sets
 
+pytestmark = pytest.mark.usefixtures("without_figures")
 EN = [*TINY_TOKENS, "--rows", "en"]
 
 
@@ -51,9 +52,9 @@ def test_stock_runs_nothing_of_ops(recipe, tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize(("recipe", "fused"), [(TINY_TOKENS, "tokens_run"), (TINY_CYCLE, "cycle_run")])
-def test_every_jobs_first_losses_agree(recipe, fused, request, tmp_path):
-    fused = request.getfixturevalue(fused)
+@pytest.mark.parametrize("recipe", [TINY_TOKENS, TINY_CYCLE], ids=["tokens", "cycle"])
+def test_every_jobs_first_losses_agree(recipe, tokens_run, cycle_run, tmp_path):
+    fused = tokens_run if recipe is TINY_TOKENS else cycle_run
     options = *WITHOUT_JAVA, *sets("train.epochs=1"), "--ops", "stock", "--out", tmp_path
     assert run_cli("run", *recipe, *options).code == 0
     paths = [path.relative_to(fused).parent for path in fused.glob("*/*/seed-0/epochs.jsonl")]

@@ -24,6 +24,8 @@ from repro.runs.folder import JobFolder, RunFolder
 from repro.vision.table import FeatureTable
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 
 def history(run, row, kind="rows"):
     return [epoch.as_json() for epoch in JobFolder(run / kind / row / "seed-0").history()]

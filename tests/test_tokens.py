@@ -13,6 +13,8 @@ from repro.pipeline import resuming
 from repro.text.tokenizers import TOKENIZERS, tokenizer_name
 from tests.support import TINY_TOKENS, load, run_cli, save, sets
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 
 @pytest.mark.parametrize(
     ("caption", "trained", "version_1"),
