@@ -11,7 +11,8 @@ setup(
         f"{CONFIGS}.demo",
         f"{CONFIGS}.reported",
         f"{CONFIGS}.sources",
+        "repro.docs",
     ],
-    package_dir={"repro": "repro", CONFIGS: "original_configs"},
-    package_data={"": ["*.toml", "*.jinja", "CHAINER_LICENSE"]},
+    package_dir={"repro": "repro", CONFIGS: "original_configs", "repro.docs": "docs"},
+    package_data={"": ["*.toml", "*.jinja", "CHAINER_LICENSE", "source.json", "departures.md"]},
 )

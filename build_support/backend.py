@@ -41,8 +41,19 @@ def vendor_chainer() -> None:
     stamp.write_text(PIN.read_text())
 
 
+def stamp_source() -> None:
+    """An installed copy has no .git to ask for its commit."""
+    subprocess.run([sys.executable, "-I", str(VENDOR.with_name("runs") / "source.py")], check=True)
+
+
+def build_sdist(*args: Any, **kwargs: Any) -> str:
+    stamp_source()
+    return build_meta.build_sdist(*args, **kwargs)
+
+
 def build_wheel(*args: Any, **kwargs: Any) -> str:
     vendor_chainer()
+    stamp_source()
     return build_meta.build_wheel(*args, **kwargs)
 
 

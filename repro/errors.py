@@ -11,6 +11,9 @@ class InputError(Exception):
     """The message names the thing, the cause and the next step."""
 
 
+USER_ERRORS = InputError, OSError, MemoryError, FloatingPointError
+
+
 def refuse_any(problems: Sequence[str], heading: str, next_step: str) -> None:
     """Report all problems at once, so that mending them takes one round."""
     if not problems:

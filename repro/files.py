@@ -21,11 +21,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("REPRO_CACHE") or platformdirs.user_cache_dir("caption-repro")).expanduser()
 
 
-def configs_folder() -> Path:
-    """original_configs/ lies inside the package in a wheel, and beside it in a checkout."""
+def _shipped(name: str) -> Path:
+    """It lies inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parent
-    inside = package / "original_configs"
-    return inside if inside.is_dir() else package.parent / "original_configs"
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def configs_folder() -> Path:
+    return _shipped("original_configs")
+
+
+def departures_page() -> Path:
+    return _shipped("docs") / "departures.md"
 
 
 def nearest_existing(path: Path) -> Path:
@@ -114,8 +121,12 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def value_digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return text_digest(json.dumps(value, sort_keys=True))
 
 
 def printable(text: str) -> str:

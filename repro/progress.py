@@ -44,13 +44,18 @@ def size_text(size: float) -> str:
 
 @contextmanager
 def progress_bar(
-    title: str, total: int, done: int = 0, steady: bool = True
+    title: str, total: int, unit: str, done: int = 0, steady: bool = True, note: Callable[[], str] = str
 ) -> Iterator[Callable[[int], None]]:
     """Yield `advance(count)`. Without a terminal, a line each minute stands in for the bar.
 
-    It shows the time left if the steps are `steady`, and otherwise the time spent.
+    It shows the time left if the steps are `steady`, and otherwise the time spent. The line ends in `note()`.
     """
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn(unit),
+    )
     timing = (TimeRemainingColumn(), TextColumn("left")) if steady else (TimeElapsedColumn(),)
     hidden = not console.is_terminal
     with Progress(
@@ -65,6 +70,7 @@ def progress_bar(
             if hidden and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
                 last_line, state = time.monotonic(), bar.tasks[0]
                 left = f", {clock(state.time_remaining)} left" if steady and state.time_remaining else ""
-                console.print(f"{title}: {state.completed:,.0f} of {total:,}{left}")
+                line = f"{title}: {state.completed:,.0f} of {total:,} {unit}{left}"
+                console.print("; ".join(filter(None, [line, note()])))
 
         yield advance

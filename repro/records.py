@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from repro.errors import refuse_any
-from repro.files import read_json
+from repro.files import json_text, read_json
 
 RESTORE = "Restore it from a copy, or choose another --out."
 Value = TypeVar("Value")
@@ -27,6 +27,9 @@ class Record(BaseModel):
     def as_json(self) -> dict[str, Any]:
         """Just the fields that were given."""
         return self.model_dump(mode="json", exclude_unset=True)
+
+    def json_text(self, indent: int | None = 1) -> str:
+        return json_text(self.as_json(), indent)
 
 
 @cache

@@ -28,7 +28,7 @@ from repro.papers.base import CaptionTask, Corpus, Job, TrainingData
 from repro.pipeline.jobs import untrained
 from repro.pipeline.plan import Plan
 from repro.preflight.sample import random_features
-from repro.training.loop import make_optimizer, run_updates, train
+from repro.training.loop import TrainingJob, make_optimizer, run_updates, train
 from repro.vision.extraction import IMAGES_PER_SHARD
 from repro.vision.store import FeatureStore
 from repro.vision.table import FeatureTable
@@ -94,9 +94,7 @@ def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
                 features,
                 plan.recipe.train.model_copy(update={"epochs": 1}),
                 backend,
-                Path(folder),
-                job.name,
-                0,
+                TrainingJob(Path(folder), job.name, 0),
             )
             whole, scaling = time.perf_counter() - began, checkpoint.history[0].seconds
         # Updates and validation grow with the data. Writing the checkpoint does not.

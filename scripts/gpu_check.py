@@ -12,7 +12,7 @@ from typing import Any
 from repro.errors import InputError
 from repro.files import write_json
 from repro.framework import chainer, choose_device
-from repro.runs.provenance import provenance
+from repro.runs.provenance import conditions
 
 WITHOUT_JAVA = ["--set", "score.protocol=plain", "--set", 'score.metrics=["cider", "bleu4"]']
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
@@ -71,7 +71,7 @@ def main(target: str, device: str) -> int:
         cause = str(error).splitlines()[0]
         print(f"error: {cause}\n`scripts/gpu_check.sh FILE cpu` rehearses without a GPU.", file=sys.stderr)
         return 2
-    report = provenance(["scripts/gpu_check.sh"], chainer.__version__, gpu_name).as_json()
+    report = conditions(chainer.__version__, gpu_name).as_json()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(REPRO_TEST_DEVICE=device, REPRO_CACHE=f"{scratch}/cache", HF_HUB_OFFLINE="1")
         report |= {"device": device, "steps": {}}

@@ -13,6 +13,7 @@ from repro.backend import Backend
 from repro.files import file_digest
 from repro.framework import choose_device
 from repro.ops.backend import FusedBackend
+from repro.runs.folder import JobFolder
 
 COMMAND = [sys.executable, "-m", "repro"]
 DEVICE = choose_device(os.environ.get("REPRO_TEST_DEVICE", "cpu"))  # for the `oracle` tests
@@ -67,6 +68,12 @@ def save(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value, ensure_ascii=False), encoding="utf-8")
     return path
+
+
+def resealed(folder):
+    """As a forger would, after editing a job's files."""
+    outputs = {path.name: file_digest(path) for path in JobFolder(folder).outputs()}
+    save(folder / "job.json", load(folder / "job.json") | {"outputs": outputs})
 
 
 def outcome(run):

@@ -8,11 +8,10 @@ import subprocess
 from html.parser import HTMLParser
 
 import pytest
-import tomli_w
 
 from repro.report.writing import write_report
 from repro.runs.folder import RunFolder
-from tests.support import load, run_cli, save
+from tests.support import load, resealed, run_cli, save
 
 NASTY = (
     "=1+1 <script>alert(1)</script> comparable & 50% | a_b $x^2$ \\end{document} [red]#~ größer 犬\n\x1b[2J"
@@ -22,11 +21,9 @@ NASTY = (
 @pytest.fixture
 def nasty_run(cycle_run, tmp_path):
     run = RunFolder(shutil.copytree(cycle_run, tmp_path / "run"))
-    settings, figures = run.recipe().settings(), load(run.path / "figures.json")
-    settings["data"]["name"] = figures["samples"][0]["captions"][0]["text"] = figures["attention"][0][
-        "words"
-    ][0] = NASTY
-    (run.path / "recipe.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
+    figures = load(run.path / "figures.json")
+    figures["samples"][0]["captions"][0]["text"] = figures["attention"][0]["words"][0] = NASTY
+    save(run.path / "run.json", load(run.path / "run.json") | {"data_name": NASTY})
     save(run.path / "figures.json", figures)
     write_report(run)
     return run.path
@@ -65,14 +62,15 @@ def test_figures_from_a_run_and_from_its_archive(cycle_run, tmp_path):
 
 def test_two_runs_lead_with_what_differs(tokens_run, tmp_path):
     first, second = (shutil.copytree(tokens_run, tmp_path / name) for name in "ab")
-    record = load(second / "run.json")
-    record["attempts"][0] |= {"code": "other", "threads": 64, "blas": "mkl 2025"}
-    record["attempts"][0]["hardware"]["gpu"] = "H100"
-    save(second / "run.json", record)
     for run in first, second:
         shutil.rmtree(run / "rows/jp")
-    for path in second.glob("rows/*/*/epochs.jsonl"):
-        path.write_text(path.read_text().replace("fused", "stock"))
+    for job in second.glob("rows/*/*"):
+        record = load(job / "job.json")
+        record["attempts"][0] |= {"code": "other", "threads": 64, "blas": "mkl 2025"}
+        record["attempts"][0]["hardware"]["gpu"] = "H100"
+        save(job / "job.json", record)
+        (job / "epochs.jsonl").write_text((job / "epochs.jsonl").read_text().replace("fused", "stock"))
+        resealed(job)
     printed = run_cli("compare", first, second).out
     assert printed.splitlines()[2] == "The runs differ in code, ops, device, threads, BLAS."
     assert "mkl 2025" in printed and "\nen+jp " in printed

@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from repro.runs.folder import RunFolder
 from tests.support import COMMAND, TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli
 
 SIGNALS = [signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT]
@@ -34,10 +35,16 @@ def test_killed_at_random_moments(cycle_run, tmp_path, monkeypatch):
             process.send_signal(number)
             assert "Traceback" not in process.communicate()[1]
         assert process.returncode == (-number if number == signal.SIGKILL else 130)
+        said = "Killed" if number == signal.SIGKILL else "Interrupted"
+        status = run_cli("status", tmp_path / "out" / cycle_run.name).out
+        assert f"{said}; nothing is at work" in status and "running" not in status.lower()
     assert load(tmp_path / "out" / cycle_run.name / "run.json")["status"] == "interrupted"
     assert run_cli(*command[len(COMMAND) :]).code == 0
     assert outcome(tmp_path / "out" / cycle_run.name) == outcome(cycle_run)
     assert list((tmp_path / "out").rglob("*.tmp")) == []
+    run = RunFolder(tmp_path / "out" / cycle_run.name)
+    epochs = sum(epoch.seconds for folder in run.job_folders() for epoch in folder.history())
+    assert run.record().stage_seconds["training"] >= epochs
 
 
 def test_a_disk_that_fills_at_every_write_in_turn(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from repro.npz import read_npz
 from repro.report.writing import write_report
 from repro.runs.folder import RunFolder
 from repro.runs.results import Results
-from tests.support import TINY_TOKENS, load, run_cli, save, sets
+from tests.support import TINY_TOKENS, load, resealed, run_cli, save, sets
 
 ROW = "rows/en/seed-0"
 FILES = ["run.json", "paper.json", f"{ROW}/summary.json", f"{ROW}/statistics.en.json"]
@@ -101,6 +101,7 @@ def rewritten(path, member, change):
 )
 def test_a_damaged_header(run, file, member, old, new, phrase, tmp_path):
     rewritten(run / ROW / file, member, lambda raw: raw.replace(old, new, 1))
+    resealed(run / ROW)
     if file == "model.npz":
         result = run_cli("caption", run / ROW / file, scenes_folder(80) / "scenes/0001.png")
     else:

@@ -1,6 +1,7 @@
 """What a release wrote opens in every later one. These fixtures are never made again."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from repro.runs.folder import RunFolder
 from tests.support import load, run_cli
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format-1"
+UNRECORDED = "begun before jobs kept a record"
 
 
 @pytest.fixture
@@ -27,7 +29,7 @@ def test_the_archive(unpacked):
 )
 def test_a_run_verifies_captions_and_resumes(unpacked, name, row, language, ops):
     run, data = unpacked / "runs" / name, unpacked / "data"
-    assert run_cli("verify", run, "--data", data).code == 0
+    assert (found := run_cli("verify", run, "--data", data)).code == 0 and UNRECORDED in found.out
     first = load(run / f"rows/{row}/seed-0/test.{language}.json")[0]
     image, options = (
         data / f"scenes/{first['image_id']:04}.png",
@@ -42,4 +44,19 @@ def test_a_run_verifies_captions_and_resumes(unpacked, name, row, language, ops)
     assert result.code == 0 and "resuming after epoch 6" in result.err
     assert [epoch.ops for epoch in RunFolder(run).job(row, 0).history()] == ["fused"] * 6 + [ops]
     assert load(run / "run.json")["tokenizer_version"] == 1
-    assert run_cli("verify", run, "--data", data).code == 0
+    assert (found := run_cli("verify", run, "--data", data)).code == 0 and UNRECORDED in found.out
+
+
+def test_a_job_without_a_record_is_held_to_what_its_files_say(unpacked):
+    run, archive = unpacked / "runs/tokens", unpacked / "a.zip"
+    assert (
+        run_cli("archive", run, "-o", archive, "--with-models").code == run_cli("verify", archive).code == 0
+    )
+    with zipfile.ZipFile(archive) as file:
+        assert UNRECORDED in file.read("tokens/README.md").decode()
+    again = "run", run / "recipe.toml", "--data", unpacked / "data", "--out", run.parent
+    (run / "recipe.toml").write_text((run / "recipe.toml").read_text().replace("beam = 5", "beam = 4"))
+    run_cli(*again).refuses("made with decode.beam = 5")
+    model = run / "rows/en/seed-0/model.npz"
+    model.write_bytes(model.read_bytes()[:999])
+    run_cli("archive", run, "-o", archive, "--with-models").refuses("model.npz", "damaged")

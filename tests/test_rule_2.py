@@ -11,7 +11,7 @@ from repro.runs.folder import RunFolder
 from repro.runs.results import Measured, Results
 from repro.verdict.comparison import against_paper, check_failures
 from repro.verdict.two_runs import against_run
-from tests.support import load, run_cli, save
+from tests.support import load, resealed, run_cli, save
 
 PAPER = np.array([37.82, 38.59, 40.57, 41.91, 42.91, 43.78])  # Wu et al.'s CIDEr, row by row
 ENGLISH = np.array([0, 1, 0, 0, 2, 2])  # whose luck each row inherits; Soft-Attn has its own
@@ -150,6 +150,7 @@ def test_the_command_counts_distinct_captions(tokens_run, tmp_path):
     run = shutil.copytree(tokens_run, tmp_path / "run")
     path = run / "rows/en+jp/seed-0/test.jp.json"
     save(path, [entry | {"caption": "犬"} for entry in load(path)])
+    resealed(path.parent)
     table = run_cli("compare", run, "--format", "json").json()
     entry = table["diagnostics"][3]
     assert (entry["distinct_captions"][0], entry["problem"]) == (1, "collapsed")

@@ -21,6 +21,7 @@ from repro.pipeline.state import RunState
 from repro.preflight import checks
 from repro.runs import provenance
 from repro.runs.folder import JobFolder, RunFolder
+from repro.runs.source import Source
 from repro.vision.table import FeatureTable
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
@@ -80,7 +81,7 @@ def test_the_cycle_distance_is_measured_for_rows_with_both_attentions(cycle_run)
 def test_more_epochs_rows_and_seeds_equal_one_longer_run(tokens_run, tmp_path):
     assert run_cli("run", *TINY_TOKENS, "--rows", "en", *sets("train.epochs=1"), "--out", tmp_path).code == 0
     assert not load(tmp_path / tokens_run.name / "table1.json")["complete"]
-    result = run_cli("run", *TINY_TOKENS, "--rows", "ja,en+ja", "--seeds", "2", "--out", tmp_path)
+    result = run_cli("run", *TINY_TOKENS, "--rows", "en,ja,en+ja", "--seeds", "2", "--out", tmp_path)
     assert "en, seed 0: resuming after epoch 1" in result.err
     assert outcome(tmp_path / tokens_run.name) == outcome(tokens_run)
     again = run_cli("run", *TINY_TOKENS, "--out", tmp_path)
@@ -124,8 +125,10 @@ def test_a_failed_worker_names_its_log_and_the_others_go_on(tmp_path):
     damaged.write_bytes(b"junk")
     result = run_cli(*arguments, "soft-attn", "--jobs", "2")
     assert result.code == 1 and "workers/english.0.txt" in result.err and "it needs english" in result.err
-    assert "checkpoint.npz" in (tmp_path / "cycle-attn-demo/workers/english.0.txt").read_text()
-    assert len(history(tmp_path / "cycle-attn-demo", "soft-attn")) == 2
+    run = tmp_path / "cycle-attn-demo"
+    assert all("checkpoint.npz" in text for text in (result.err, (run / "log.txt").read_text()))
+    assert len(history(run / "extension-2", "soft-attn")) == 2
+    assert len(history(run, "trans")) == 1 and run_cli("verify", run).code == 0
 
 
 def test_other_settings_and_inputs_are_refused_by_name(tmp_path):
@@ -146,7 +149,7 @@ def test_other_settings_and_inputs_are_refused_by_name(tmp_path):
 
 def test_another_version_warns_and_is_recorded(tokens_run, tmp_path, monkeypatch):
     run = shutil.copytree(tokens_run, tmp_path / tokens_run.name)  # which also shows that a run can move
-    monkeypatch.setattr(provenance, "code_digest", lambda: "newer")
+    monkeypatch.setattr(provenance, "_source", lambda: Source("newer", None))
     assert "another version of the code" in run_cli("run", *TINY_TOKENS, "--out", tmp_path).err
     assert [attempt["code"] == "newer" for attempt in load(run / "run.json")["attempts"]] == [False, True]
 
@@ -287,6 +290,7 @@ def test_stored_features_in_place_of_images(tmp_path):
         (["--ops", "fast"], "invalid choice"),
         (["--slurm", "time=soon"], "give minutes"),
         (["--seeds", "0"], "whole number"),
+        (["--seeds", "2-1"], "no range"),
     ],
 )
 def test_bad_input_is_named_before_any_training(arguments, phrase, tmp_path):

@@ -18,7 +18,7 @@ from repro.verdict import health
 from repro.verdict.bootstrap import estimate, interval
 from repro.verdict.significance import rejected_by_holm
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
-from tests.support import TINY_TOKENS, load, run_cli, save
+from tests.support import TINY_TOKENS, load, resealed, run_cli, save
 
 
 def measured(statistics, name=""):
@@ -125,6 +125,7 @@ def test_claims_are_paired_by_image(cycle_run, tmp_path, gain, verdict):
         "statistics": {"cider": [x + gain for x in same["statistics"]["cider"][::-1]]},
     }
     save(run / "rows/cycle-attn/seed-0/statistics.de.json", same | backwards)
+    resealed(run / "rows/cycle-attn/seed-0")
     claim = run_cli("compare", run, "--format", "json").json()["claims"][0]
     assert (claim["id"], claim["verdict"], claim["data"]) == ("cycle-beats-dual", verdict, "drawn scenes")
 
@@ -151,7 +152,8 @@ def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
     monkeypatch.setattr(reported, "recipes", [str(recipe)])
 
     def check(*options):
-        (run / "recipe.toml").unlink(missing_ok=True)  # so the run begins anew, but need not train again
+        for name in "recipe.toml", "paper.json":  # so the run begins anew, but need not train again
+            (run / name).unlink(missing_ok=True)
         assert (
             run_cli("run", recipe, "--device", "cpu", "--data", tmp_path, "--out", tmp_path, *options).code
             == 0

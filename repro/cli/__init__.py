@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from repro.cli import handlers
 from repro.cli.arguments import build_parser
-from repro.errors import GOES_ON, InputError, explain
+from repro.errors import GOES_ON, USER_ERRORS, explain
 from repro.progress import console, log_to_console
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = None
         return INTERRUPTED
-    except (InputError, OSError, MemoryError, FloatingPointError) as error:
+    except USER_ERRORS as error:
         console.print(f"error: {explain(error)}")
         return BAD_INPUT
     finally:

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
@@ -15,6 +16,15 @@ def count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 100:
         raise ArgumentTypeError(f"{text!r} is not a whole number from 1 to 100")
     return int(text)
+
+
+def seeds(text: str) -> list[int]:
+    if "-" not in text:
+        return list(range(count(text)))
+    match = re.fullmatch(r"([0-9]{1,6})-([0-9]{1,6})", text)
+    if not match or not 0 <= int(match[2]) - int(match[1]) < 100:
+        raise ArgumentTypeError(f"{text!r} is no range of at most 100 seeds, such as 1-2")
+    return list(range(int(match[1]), int(match[2]) + 1))
 
 
 def path(text: str) -> Path:
@@ -55,7 +65,12 @@ def _add_run_options(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="gets a folder for each recipe (default: runs)",
     )
-    add("--seeds", type=count, default=1, metavar="N", help="run seeds 0 to N - 1")
+    add(
+        "--seeds",
+        type=seeds,
+        metavar="N|A-B",
+        help="seeds 0 to N - 1, or A to B (default: those that the run has, or 1)",
+    )
 
 
 def _add_download_options(parser: ArgumentParser) -> None:
@@ -90,6 +105,9 @@ def build_parser() -> ArgumentParser:
     where.add_argument(
         "--slurm", nargs="*", action="extend", metavar="KEY=VALUE", help="submit to Slurm: time=600 gpus=1"
     )
+
+    status = command("status", "show how far each job is, and whether the run is still at work")
+    status.add_argument("run", type=path, metavar="RUN")
 
     compare = command("compare", "set a run or archive beside the paper, or beside another")
     compare.add_argument("run", type=path, metavar="RUN")

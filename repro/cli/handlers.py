@@ -37,13 +37,21 @@ def run(arguments: Namespace) -> int:
     executor = choose_executor(arguments.jobs, arguments.slurm, arguments.device, arguments.ops)
     command = ["repro", *(word.encode(errors="replace").decode() for word in arguments.argv)]
     failures = []
-    for state, table in run_all(states, consent, executor, arguments.device, arguments.ops, command):
+    for folder, table in run_all(states, consent, executor, arguments.device, arguments.ops, command):
         print(render(table, "text"))
-        log.info(f"the report is {state.run.path / 'report.html'}\n")
+        log.info(f"the report is {folder.path / 'report.html'}\n")
         failures += [f"{table.name}, {job}: {cause}" for job, cause in table.failures.items()]
     if all(state.plan.recipe.data.scenes for state in states):
         print(AFTER_THE_DEMO)
     return _fail(failures)
+
+
+def status(arguments: Namespace) -> int:
+    from repro.commands.status import run_status
+    from repro.report.formats import section_as_text
+
+    print("\n".join(map(section_as_text, run_status(arguments.run))), end="")
+    return 0
 
 
 def compare(arguments: Namespace) -> int:

@@ -7,6 +7,8 @@ from repro.errors import InputError
 from repro.files import printable
 from repro.progress import log
 from repro.runs.bag import hash_problems, open_run
+from repro.runs.folder import RunFolder
+from repro.runs.job_checks import refuse_jobs, stored_run_problems
 from repro.runs.results import Results
 from repro.verdict.comparison import against_paper
 from repro.verdict.table import Table
@@ -24,7 +26,9 @@ def compare_runs(first: Path, other: Path | None, figures: Path | None) -> Table
                 raise InputError(
                     f"{path} is not as it was archived: {printable(problems[0])}. See `repro verify`."
                 )
-            return Results(run)
+            found = Results(run)
+            refuse_jobs(RunFolder(path), stored_run_problems(run, with_models=False))
+            return found
 
         if other:
             return against_run(results(first), results(other))

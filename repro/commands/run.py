@@ -1,6 +1,7 @@
 """`repro run`: check every recipe first, and then run each."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from repro.backend import Backend
@@ -11,7 +12,7 @@ from repro.executors.processes import Processes
 from repro.executors.slurm import Slurm
 from repro.framework import CPU, Device, chainer, choose_device, gpu_number
 from repro.papers import load_recipe
-from repro.pipeline.resuming import plan_for
+from repro.pipeline.resuming import open_state
 from repro.pipeline.stages import Executor, run_stages
 from repro.pipeline.state import RunState
 from repro.preflight.checks import Finding, check_files, check_resources, describe_device
@@ -20,20 +21,21 @@ from repro.preflight.self_check import choose_backend, run_checks
 from repro.progress import log
 from repro.recipe.loading import expand_groups
 from repro.runs.folder import RunFolder
-from repro.runs.provenance import provenance
+from repro.runs.provenance import conditions
+from repro.runs.records import Attempt
+from repro.runs.working import keeping_lines
 from repro.verdict.table import Table
 
 
 def plan_runs(
-    sources: Sequence[str], overrides: Sequence[str], data: Path, out: Path, seeds: int
+    sources: Sequence[str], overrides: Sequence[str], data: Path, out: Path, seeds: Sequence[int] | None
 ) -> list[RunState]:
     recipes = [load_recipe(source, overrides) for source in expand_groups(sources)]
     if len({recipe.name for recipe in recipes}) < len(recipes):
         raise InputError("two of the recipes have one name, and so one folder. Give each its own name.")
     states = []
     for recipe in recipes:
-        run = RunFolder(out / recipe.name)
-        states.append(RunState(plan_for(recipe, data, seeds, run), run))
+        states.append(open_state(recipe, data, seeds, RunFolder(out / recipe.name)))
         log.info(f"{recipe.name}: rows {', '.join(states[-1].plan.rows)}")
     return states
 
@@ -74,17 +76,21 @@ def run_all(
     device_name: str,
     ops: str,
     command: list[str],
-) -> Iterator[tuple[RunState, Table]]:
+) -> Iterator[tuple[RunFolder, Table]]:
     device = choose_device(device_name) if executor.local else CPU  # each node chooses its own
-    log.info(f"device: {describe_device(device) if executor.local else device_name}")
-    if executor.local and device == CPU:
-        warn_of_busy_cores(executor.jobs_at_once)
-    plans = fetch_data([state.plan for state in states], consent)
-    states = [RunState(plan, state.run) for plan, state in zip(plans, states, strict=True)]
-    backends = [_preflight(state, device, ops, executor) for state in states]
-    for state, backend in zip(states, backends, strict=True):
-        attempt = provenance(command, chainer.__version__, device.gpu_name())
+    conditions(chainer.__version__, None)  # reads the code now, before hours in which it could be edited
+    with keeping_lines() as common:
+        log.info(f"device: {describe_device(device) if executor.local else device_name}")
+        if executor.local and device == CPU:
+            warn_of_busy_cores(executor.jobs_at_once)
+        plans = fetch_data([state.plan for state in states], consent)
+    checked = []
+    for state in (replace(state, plan=plan) for plan, state in zip(plans, states, strict=True)):
+        with keeping_lines() as lines:
+            checked.append((state, _preflight(state, device, ops, executor), lines))
+    for state, backend, lines in checked:
+        attempt = Attempt(**dict(conditions(chainer.__version__, device.gpu_name())), command=command)
         attempt.threads = threads_for_each(executor.jobs_at_once) if executor.local else None
         attempt.ops = backend.ops if backend.self_check or ops == "stock" else None
         attempt.self_check = backend.self_check
-        yield state, run_stages(state, backend, executor, attempt)
+        yield run_stages(state, backend, executor, attempt, common + lines)

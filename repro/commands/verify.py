@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro.errors import InputError
-from repro.files import file_digest, read_text
+from repro.files import read_text
 from repro.records import read_record
 from repro.report.checking import facts, page_problems
+from repro.report.layout import COMPARABLE, NOT_COMPARABLE
 from repro.report.reading import read_html, read_latex, read_markdown
-from repro.runs.bag import hash_problems, open_run
+from repro.runs.bag import README, hash_problems, open_run
 from repro.runs.folder import RunFolder
+from repro.runs.job_checks import stored_run_problems
 from repro.runs.results import Results
 from repro.verdict.comparison import against_paper
 from repro.verdict.table import Table
@@ -35,15 +37,9 @@ def disagreements(stored: Any, fresh: Any, place: str = "") -> Iterator[str]:
         yield f"{place} is {stored!r:.60}, and should be {fresh!r:.60}"
 
 
-def table_problems(run: RunFolder) -> list[str]:
-    results = Results(run)
-    problems = [f"{name} is missing" for name in TABLES if not (run.path / name).is_file()]
-    for (row, language), measured in results.measured.items():
-        for folder in (run.job(row, seed) for seed in measured.seeds):
-            captions, expected = folder.captions_file(language), folder.statistics(language)
-            if not captions.is_file() or file_digest(captions) != expected.captions_sha256:
-                problems.append(f"{captions.relative_to(run.path)} is not the file that was scored")
-    if problems:
+def table_problems(results: Results, readme: Path | None) -> list[str]:
+    run = results.run
+    if problems := [f"{name} is missing" for name in TABLES if not (run.path / name).is_file()]:
         return problems
     fresh, stored = against_paper(results), read_record(Table, run.path / "table1.json")
     wording = {"notes": stored.notes, "headline": stored.headline, "warnings": stored.warnings}
@@ -54,6 +50,11 @@ def table_problems(run: RunFolder) -> list[str]:
     for name in ("headline", "warnings") if has_all else ():
         if facts(*getattr(stored, name)) != facts(*getattr(fresh, name)):
             problems.append(f"table1.json: the {name} should say: {' '.join(getattr(fresh, name))}")
+    if readme and readme.is_file():
+        quoted = (line for line in read_text(readme).splitlines() if line.startswith("> "))
+        lead = COMPARABLE if fresh.comparable else NOT_COMPARABLE
+        if next(quoted, "") != f"> {lead}" or facts(*quoted) != facts(*fresh.headline):
+            problems.append(f"{readme.name}: the headline should say: {lead} {' '.join(fresh.headline)}")
     for name, read in READERS.items():
         if (run.path / name).is_file():
             page = read(read_text(run.path / name))
@@ -70,6 +71,20 @@ class Verification(NamedTuple):
     problems: list[str]
 
 
+def _about(results: Results) -> list[str]:
+    """What a reader should know, though it is no fault."""
+    record, epochs = results.record, results.recipe.train.epochs
+    jobs = results.run.own_jobs(record)
+    lacking = [folder.label for folder in jobs if not folder.summary(epochs)]
+    if lacking:
+        state = f"INCOMPLETE: {len(lacking)} of {len(jobs)} jobs have not finished, such as {lacking[0]}"
+    elif any(len(m.seeds) < len(record.seeds) for m in results.measured.values()) or not results.measured:
+        state = "INCOMPLETE: some jobs have not been scored"
+    else:
+        state = f"all {len(jobs)} jobs have finished"
+    return [f"run: {state}", f"code: {results.origins.describe_code()}"]
+
+
 def verify_run(path: Path, rescore: Callable[[RunFolder], list[str]] | None) -> Verification:
     """Each step rests on the one before, so the first that fails is the last."""
     with open_run(path, with_models=True) as (run, bag, problems):
@@ -79,18 +94,25 @@ def verify_run(path: Path, rescore: Callable[[RunFolder], list[str]] | None) -> 
             "hashes: every file is as the manifest says" if bag else "hashes: a run folder has no manifest"
         ]
         run.record()  # a newer format is refused, and is no failed check
+
+        def passes(step: str, found: list[str], success: str) -> bool:
+            checked.append(f"{step}: {'FAILED' if found else success}")
+            problems.extend(found)
+            return not found
+
         try:
-            problems = table_problems(run)
+            results = Results(run)
+            checked += _about(results)
+            held = " ".join(results.origins.describe_unrecorded()) or "each is as its own record says"
+            sound = passes("jobs", stored_run_problems(run, with_models=True), held) and passes(
+                "tables",
+                table_problems(results, bag and bag / README),
+                "computed again from the statistics, and equal",
+            )
         except InputError as error:
-            problems = [str(error).replace(str(bag or path), str(path))]
-        checked.append(
-            "tables: FAILED" if problems else "tables: computed again from the statistics, and equal"
-        )
-        if problems:
-            return Verification(checked, problems)
-        if rescore is None:
-            return Verification([*checked, "captions: not scored afresh; --data DIR does that"], [])
-        problems = rescore(run)
-        return Verification(
-            [*checked, "captions: FAILED" if problems else "captions: scored afresh, and equal"], problems
-        )
+            sound = passes("tables", [str(error).replace(str(bag or path), str(path))], "")
+        if sound and rescore:
+            passes("captions", rescore(run), "scored afresh, and equal")
+        elif sound:
+            checked.append("captions: not scored afresh; --data DIR does that")
+        return Verification(checked, problems)

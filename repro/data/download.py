@@ -128,7 +128,7 @@ class Downloader:
     def get_all(self, downloads: Sequence[Download]) -> list[str]:
         """Return what went wrong."""
         total = sum(-(-download.size // 1000) for download in downloads)
-        with progress_bar("downloading, kB", total) as advance, thread_pool(PARALLEL) as pool:
+        with progress_bar("downloading", total, "kB") as advance, thread_pool(PARALLEL) as pool:
 
             def get(download: Download) -> str | None:
                 counted = 0

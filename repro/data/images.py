@@ -45,7 +45,7 @@ class ImageFiles:
             "Add them, or use those that are there with --set data.images=present.",
         )
         digests = {}
-        with thread_pool(8) as pool, progress_bar("reading images", len(names)) as advance:
+        with thread_pool(8) as pool, progress_bar("reading", len(names), "images") as advance:
             hashes = pool.map(lambda name: hashlib.sha256(self.read(name)).hexdigest(), names)
             for name, digest in zip(names, hashes, strict=True):
                 digests[name] = digest

@@ -1,6 +1,7 @@
 """`--jobs N`: several jobs side by side, each in a process of its own."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from repro.backend import Backend
 from repro.executors.cores import threads_for_each
-from repro.executors.watching import blocked, note_failure, watching
+from repro.executors.watching import blocked, last_words, note_failure, watching
 from repro.executors.worker import worker_arguments
 from repro.framework import Device, cuda
 from repro.papers.base import Job
@@ -67,7 +68,10 @@ class Processes(Executor):
                         job, seed, device = running.pop(process)
                         idle.append(device)
                         if not state.summary(job, seed):
-                            note_failure(failures, job, seed, f"its log is {_log_of(state, job, seed)}")
+                            cause = last_words(_log_of(state, job, seed))
+                            if process.returncode < 0:
+                                cause += f"; it was killed by {signal.Signals(-process.returncode).name}"
+                            note_failure(failures, job, seed, cause)
                     look()
         finally:
             for process in running:

@@ -5,11 +5,12 @@ import shutil
 import subprocess
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from repro.backend import Backend
 from repro.errors import InputError
-from repro.executors.watching import blocked, note_failure, watching
+from repro.executors.watching import blocked, last_words, note_failure, watching
 from repro.executors.worker import FEATURES, work, worker_arguments
 from repro.files import value_digest
 from repro.pipeline.stages import Executor, Failures
@@ -95,8 +96,8 @@ class _Submitter:
         """A job is known by its name, so no note of ours can be lost between submitting and writing it."""
         return f"repro-{job.strip('()')}-{seed}-{value_digest(str(self.folder))[:8]}"
 
-    def log(self, job: str, seed: int) -> str:
-        return str(self.folder / f"{self.ids[self.name(job, seed)]}_0_log.out")
+    def log(self, job: str, seed: int) -> Path:
+        return self.folder / f"{self.ids[self.name(job, seed)]}_0_log.out"
 
     def submit(self, job: str, seed: int, after: Sequence[str]) -> None:
         import submitit
@@ -152,9 +153,9 @@ class Slurm(Executor):
                 time.sleep(SECONDS_BETWEEN_LOOKS)
             look()
         if state.plan.images_without_features():
-            raise InputError(f"extracting the features failed. Its log is {slurm.log(FEATURES, 0)}")
+            raise InputError(f"extracting the features failed: {last_words(slurm.log(FEATURES, 0))}")
         failures: Failures = {}
         for job, seed in jobs:
             if not state.summary(job, seed) and not blocked(failures, job, seed):
-                note_failure(failures, job, seed, f"its log is {slurm.log(job.name, seed)}")
+                note_failure(failures, job, seed, last_words(slurm.log(job.name, seed)))
         return failures

@@ -3,15 +3,17 @@
 import sys
 from pathlib import Path
 
-from repro.errors import InputError, explain
+from repro.errors import USER_ERRORS, explain
 from repro.framework import choose_device
 from repro.pipeline.jobs import JobRunner, extract_features
-from repro.pipeline.resuming import check_inputs, recorded_plan
+from repro.pipeline.resuming import check_recorded_inputs, recorded_plan
 from repro.pipeline.state import RunState
+from repro.preflight.checks import describe_device
 from repro.preflight.self_check import choose_backend, run_checks
-from repro.progress import console, log_to_console
+from repro.progress import console, log, log_to_console
 from repro.runs.folder import RunFolder
 from repro.runs.working import logging_to
+from repro.training.task import job_title
 
 FEATURES = "(features)"  # in place of a job's name
 
@@ -23,17 +25,20 @@ def worker_arguments(state: RunState, device: str, ops: str, job: str, seed: int
 def work(run_path: str, data: str, device: str, ops: str, job: str, seed: str) -> None:
     log_to_console()
     run = RunFolder(Path(run_path))
+    who = "the extraction" if job == FEATURES else job_title(job, int(seed))
     try:
-        plan = recorded_plan(run, Path(data))
-        check_inputs(plan, run)
-        jobs = [] if job == FEATURES else [plan.all_jobs[job]]
-        with logging_to(run):
+        with logging_to(run, who=who):
+            plan = recorded_plan(run, Path(data))
+            check_recorded_inputs(plan, run)
+            jobs = [] if job == FEATURES else [plan.all_jobs[job]]
             checks = run_checks(plan, jobs, list(plan.images_without_features().values()))
             backend = choose_backend(ops, choose_device(device), checks)
+            checked = f"; {backend.self_check.detail}" if backend.self_check else ""
+            log.info(f"{who}: on {describe_device(backend.device)}, {backend.ops} operations{checked}")
             extract_features(plan, backend)
             for each in jobs:
                 JobRunner(RunState(plan, run), backend).train_and_test(each, int(seed))
-    except (InputError, OSError, MemoryError, FloatingPointError) as error:
+    except USER_ERRORS as error:
         console.print(f"error: {explain(error)}")
         sys.exit(2)
 

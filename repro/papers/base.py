@@ -55,6 +55,7 @@ class CorpusSource:
 class Corpus:
     datasets: dict[str, Dataset] = field(default_factory=dict)
     not_the_papers: list[str] = field(default_factory=list)  # why this is not all of the paper's data
+    from_the_papers: bool = False  # whether it is some of that, at least
     checks: list[DataCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

@@ -31,10 +31,13 @@ def _thumbnail(plan: Plan, name: str) -> str | None:
 def _samples(state: RunState) -> list[Sample]:
     """Some images of each distinct test set, with the captions of every row that was tested on it."""
     groups: dict[frozenset[str], list[tuple[str, Dataset, dict[str, str]]]] = {}
+    seed = state.plan.seeds[0]
     for job in state.plan.jobs:
-        for language, key in job.tests.items() if state.summary(job, 0) else ():
+        for language, key in job.tests.items() if state.summary(job, seed) else ():
             data = state.plan.corpus.datasets[key]
-            texts = read_results(Entry(state.folder(job, 0).captions_file(language)), data.image_ids("test"))
+            texts = read_results(
+                Entry(state.folder(job, seed).captions_file(language)), data.image_ids("test")
+            )
             captions = dict(zip(data.images("test"), texts, strict=True))
             groups.setdefault(frozenset(captions), []).append((job.name, data, captions))
     return [
@@ -51,12 +54,13 @@ def _samples(state: RunState) -> list[Sample]:
 
 
 def _attention(state: RunState, backend: Backend) -> list[AttentionExample]:
-    plan = state.plan
+    plan, seed = state.plan, state.plan.seeds[0]
 
     def load(row: str) -> Captioner | None:
-        if row not in plan.rows or not state.summary(plan.all_jobs[row], 0) or plan.recipe.vision.features:
+        if row not in plan.rows or not state.summary(plan.all_jobs[row], seed) or plan.recipe.vision.features:
             return None
-        return load_model(state.folder(plan.all_jobs[row], 0).model, backend).captioner
+        path = state.folder(plan.all_jobs[row], seed).model
+        return load_model(path, backend).captioner if path.exists() else None
 
     features = FeatureTable(plan.store, plan.image_digests, backend, resident=False)
     data = TrainingData(plan.recipe, plan.corpus.datasets, features)

@@ -7,18 +7,19 @@ from functools import cached_property
 from repro.backend import Backend
 from repro.data.coco import as_results
 from repro.errors import InputError
-from repro.files import remove_unfinished, write_json
+from repro.files import write_json
 from repro.models.parameters import parameter_arrays
 from repro.papers.base import Captioner, CaptionTask, Job, TrainingData
 from repro.papers.model_file import SavedModel, load_model, save_model
+from repro.pipeline.job_record import JobRecorder
 from repro.pipeline.plan import Plan
 from repro.pipeline.state import RunState
 from repro.progress import log
 from repro.runs.folder import JobFolder
-from repro.runs.records import CaptionCounts, JobSummary
+from repro.runs.records import CaptionCounts, Epoch, JobSummary
 from repro.runs.working import locked
 from repro.text.vocabulary import UNKNOWN, UNKNOWN_2017
-from repro.training.loop import train
+from repro.training.loop import TrainingJob, describe_epoch, train
 from repro.training.task import job_title, random_stream
 from repro.vision.extraction import Extractor, fill_store
 from repro.vision.table import FeatureTable
@@ -41,22 +42,6 @@ def untrained(plan: Plan, job: Job, seed: int, backend: Backend) -> Captioner:
     )
     backend.place(captioner.network)
     return captioner
-
-
-def _clear_outdated_files(folder: JobFolder, job: Job, seed: int, builds_on: str) -> None:
-    note = folder.builds_on_file
-    if (before := folder.builds_on()) and before != builds_on:
-        aside = folder.path / f"replaced-{before[:8]}"
-        log.warning(f"{job_title(job.name, seed)}: {job.needs} has changed, so it starts anew; see {aside}")
-        aside.mkdir(exist_ok=True)
-        # The summary goes first and the note last, so that a kill in between mixes nothing.
-        for path in sorted(folder.path.glob("[!.]*.*"), key=lambda p: (p != folder.summary_file, p == note)):
-            path.replace(aside / path.name)
-    for stale in folder.summary_file, *map(folder.statistics_file, job.tests):
-        stale.unlink(missing_ok=True)
-    remove_unfinished(folder.path)
-    if builds_on:
-        write_json(note, builds_on)
 
 
 @dataclass
@@ -86,9 +71,20 @@ class JobRunner:
         if (builds_on := self.state.upstream_digest(job, seed)) is None:
             raise InputError(f"{job_title(job.name, seed)} needs {job.needs}, which has not finished.")
         with locked(folder.path):
-            _clear_outdated_files(folder, job, seed, builds_on)
+            recorder, title = (
+                JobRecorder(folder, plan, job, builds_on, self.backend),
+                job_title(job.name, seed),
+            )
+
+            def after_epoch(entry: Epoch) -> None:
+                recorder.add_epoch(entry.epoch)
+                log.info(f"{title}, {describe_epoch(entry)}; {self.state.share_done()}")
+
             task, settings = self._task(job, seed), plan.recipe.train
-            checkpoint = train(task, self.data.features, settings, self.backend, folder.path, job.name, seed)
+            training = TrainingJob(
+                folder.path, job.name, seed, recorder.record.digest, after_epoch, self.state.share_done
+            )
+            checkpoint = train(task, self.data.features, settings, self.backend, training)
             model = SavedModel(task.captioner, plan.recipe, plan.weights_digest)
             save_model(folder.model, model, job, seed, checkpoint.best_epoch)
             arrays = parameter_arrays(task.network).values()
@@ -105,9 +101,10 @@ class JobRunner:
                 test_losses=task.test_losses(),
                 ops=self.backend.ops,
                 self_check=self.backend.self_check,
+                job_digest=recorder.record.digest,
             )
-            write_json(folder.summary_file, summary.as_json())
-            log.info(f"{job_title(job.name, seed)}: finished, with epoch {checkpoint.best_epoch} selected")
+            recorder.finish(summary)
+            log.info(f"{title}: finished, with epoch {checkpoint.best_epoch} selected")
 
     def _write_captions(self, task: CaptionTask, job: Job, folder: JobFolder) -> dict[str, CaptionCounts]:
         counts = {}

@@ -1,7 +1,7 @@
 """Everything about a run that can be known before it starts: its jobs, its data and its inputs' hashes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from repro.data.folder import DataFolder
 from repro.data.images import ImageFiles
 from repro.data.scenes import scenes_folder
 from repro.errors import InputError
+from repro.files import value_digest
 from repro.papers import PAPERS
 from repro.papers.base import Corpus, CorpusSource, Job, Paper
 from repro.recipe.settings import Recipe
@@ -25,7 +26,7 @@ class Plan:
 
     recipe: Recipe
     data: Path
-    seeds: int = 1
+    seeds: list[int] = field(default_factory=lambda: [0])
     tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS  # a run keeps the one that it began with
     recorded_images: dict[str, str] | None = None  # in place of looking for the images and hashing them
 
@@ -90,6 +91,19 @@ class Plan:
     @cached_property
     def weights_digest(self) -> str:
         return STORED if self.recipe.vision.features else remember_weights(self.weights)
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """The hashes of the weights, and of each data set's captions and images, in their order."""
+        digests = {"weights": self.weights_digest}
+        for key, data in self.corpus.datasets.items():
+            images = [[self.image_digests[name] for name in data.images(split)] for split in SPLITS]
+            digests |= {f"captions {key}": data.digest(), f"images {key}": value_digest(images)}
+        return digests
+
+    def inputs_of(self, keys: Iterable[str]) -> dict[str, str]:
+        names = ["weights", *(f"{kind} {key}" for key in keys for kind in ("captions", "images"))]
+        return {name: self.inputs[name] for name in names}
 
     @cached_property
     def store(self) -> FeatureStore:

@@ -1,5 +1,6 @@
 """Writes down what a run is: run.json, and the copies of its recipe, splits and paper."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,15 +8,18 @@ from contextlib import contextmanager, suppress
 import tomli_w
 
 from repro.data.corpus import SPLITS
+from repro.errors import InputError
 from repro.files import write_json, write_text
-from repro.pipeline.honesty import footnotes, why_not_comparable
+from repro.pipeline.honesty import data_name, footnotes, why_not_comparable
 from repro.pipeline.plan import Plan
-from repro.pipeline.resuming import has_begun, input_digests
+from repro.pipeline.state import RunState
 from repro.progress import log
-from repro.runs.folder import RunFolder
+from repro.runs.origins import training_seconds
 from repro.runs.paper import RULE, Line, PaperSnapshot
 from repro.runs.records import FORMAT, Attempt, RunRecord
 from repro.vision.weights import ARCHITECTURES
+
+SECONDS_BETWEEN_SAVES = 15
 
 
 def _paper_snapshot(plan: Plan, before: PaperSnapshot | None) -> PaperSnapshot:
@@ -60,10 +64,11 @@ def _run_record(plan: Plan, attempt: Attempt, before: RunRecord | None) -> RunRe
         name=plan.recipe.name,
         status="running",
         attempts=[*(before.attempts if before else ()), attempt],
-        seeds=list(range(plan.seeds)),
+        seeds=plan.seeds,
         rows=plan.rows,
         models=[job.name for job in plan.jobs if not job.is_row],
-        inputs=input_digests(plan),
+        inputs=plan.inputs,
+        data_name=data_name(plan.recipe, plan.corpus),
         tokenizer_version=plan.tokenizer_version,
         not_comparable=why_not_comparable(plan.recipe, plan.corpus),
         footnotes=footnotes(plan.recipe),
@@ -75,11 +80,23 @@ def _run_record(plan: Plan, attempt: Attempt, before: RunRecord | None) -> RunRe
     )
 
 
+def _record_so_far(state: RunState) -> RunRecord | None:
+    """An extension's own, with every attempt on the run that it extends."""
+    records = [
+        run.record() for run in dict.fromkeys([state.home, state.run]) if (run.path / "run.json").exists()
+    ]
+    if len(records) > 1:
+        further = [attempt for attempt in records[0].attempts if attempt not in records[1].attempts]
+        records[1].attempts = sorted(records[1].attempts + further, key=lambda attempt: attempt.started)
+    return records[-1] if records else None
+
+
 class Recorder:
-    def __init__(self, run: RunFolder, plan: Plan, attempt: Attempt) -> None:
-        before, paper = (run.record(), run.paper()) if has_begun(run) else (None, None)
+    def __init__(self, state: RunState, attempt: Attempt) -> None:
+        run, plan, before = state.run, state.plan, _record_so_far(state)
+        paper = state.home.paper() if (state.home.path / "paper.json").exists() else None
         if before and before.code != attempt.code:
-            log.warning(f"{run.path} was begun under another version of the code. run.json records both.")
+            log.warning(f"{plan.recipe.name} was begun under another version of the code. Both are recorded.")
         self.run, self.record = run, _run_record(plan, attempt, before)
         self.save()
         splits = {key: {s: data.image_ids(s) for s in SPLITS} for key, data in plan.corpus.datasets.items()}
@@ -94,13 +111,30 @@ class Recorder:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Adds to the stage's time, and records how the run ended if it ends here."""
-        began, seconds = time.monotonic(), self.record.stage_seconds
+        began, seconds, ended = time.monotonic(), self.record.stage_seconds, threading.Event()
+        before = seconds.get(name, 0)
+
+        def note_time() -> None:
+            with suppress(OSError, InputError):  # on a full disk, the first error is the one to show
+                # The jobs keep their own time, wherever they run.
+                spent = (
+                    training_seconds(self.run) if name == "training" else before + time.monotonic() - began
+                )
+                seconds[name] = round(spent, 1)
+            with suppress(OSError):
+                self.save()
+
+        def keep_time() -> None:  # so that a kill loses little of it
+            while not ended.wait(SECONDS_BETWEEN_SAVES):
+                note_time()
+
+        (timer := threading.Thread(target=keep_time, daemon=True)).start()
         try:
             yield
         except BaseException as error:
             self.record.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
             raise
         finally:
-            seconds[name] = round(seconds.get(name, 0) + time.monotonic() - began, 1)
-            with suppress(OSError):  # on a full disk, the first error is the one to show
-                self.save()
+            ended.set()
+            timer.join()
+            note_time()

@@ -9,9 +9,10 @@ import numpy as np
 from repro.data.coco import read_results
 from repro.data.corpus import Dataset
 from repro.data.folder import Entry
-from repro.files import file_digest, write_json
+from repro.files import file_digest
 from repro.metrics.meteor import MODES, meteor
 from repro.metrics.scoring import Texts, cleaned, measure, scores, signature
+from repro.pipeline.job_record import write_output
 from repro.pipeline.plan import Plan
 from repro.recipe.settings import Recipe
 from repro.runs.folder import JobFolder, RunFolder
@@ -45,7 +46,7 @@ def finished_tests(plan: Plan, run: RunFolder) -> list[Tested]:
     return [
         Tested(run.job(job.name, seed), plan.corpus.datasets[key])
         for job in plan.jobs
-        for seed in range(plan.seeds)
+        for seed in plan.seeds
         if job.is_row and run.job(job.name, seed).summary(plan.recipe.train.epochs)
         for key in job.tests.values()
     ]
@@ -88,4 +89,4 @@ def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[StatisticsFile]
 def store_missing_statistics(plan: Plan, run: RunFolder) -> None:
     tests = [test for test in finished_tests(plan, run) if not test.statistics_file.exists()]
     for test, document in zip(tests, score_tests(plan.recipe, tests), strict=True):
-        write_json(test.statistics_file, document.as_json(), indent=None)
+        write_output(test.folder, test.statistics_file.name, document, indent=None)

@@ -1,20 +1,24 @@
 """One run from start to end: features, training, scores, figures and report."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from repro.backend import Backend
 from repro.errors import InputError
 from repro.files import remove_unfinished
 from repro.pipeline.figures import store_figures
+from repro.pipeline.honesty import UNNAMED
 from repro.pipeline.jobs import extract_features
 from repro.pipeline.record import Recorder
-from repro.pipeline.resuming import check_inputs, plan_for
+from repro.pipeline.resuming import check_inputs, check_settings, has_begun
 from repro.pipeline.scoring import store_missing_statistics
 from repro.pipeline.state import RunState
 from repro.progress import log
 from repro.report.formats import section_as_text
 from repro.report.layout import data_checks
 from repro.report.writing import write_report
+from repro.runs.extension import adopt, copy_missing_jobs, extensions
+from repro.runs.folder import RunFolder
 from repro.runs.records import Attempt, RunRecord
 from repro.runs.working import locked, logging_to
 from repro.verdict.table import Table
@@ -39,31 +43,63 @@ def _log_data_checks(record: RunRecord) -> None:
         log.warning(f"the data's counts are not the authors'. Likely cause: {cause}.")
     for note in record.data_notes:
         log.info(note)
+    if record.data_name == UNNAMED:
+        log.warning("the data is not the paper's. Name it for the tables with --set data.name=NAME")
 
 
-def run_stages(state: RunState, backend: Backend, executor: Executor, attempt: Attempt) -> Table:
+def _check_again(state: RunState) -> None:
+    """Another process may have worked here since the plan was made."""
+    plan, run = state.plan, state.home
+    check_settings(plan.recipe, run)
+    if has_begun(run) and ({*run.record().rows} - {*plan.rows} or {*run.record().seeds} - {*plan.seeds}):
+        raise InputError(f"another process has extended {run.path} meanwhile. Run the command again.")
+    check_inputs(state)
+
+
+def _work(
+    state: RunState, backend: Backend, executor: Executor, attempt: Attempt, lines: Sequence[str]
+) -> Table:
     plan, run = state.plan, state.run
-    with locked(run.path):
-        # Another process may have worked here since the plan was made.
-        now = plan_for(plan.recipe, plan.data, plan.seeds, run)
-        if (now.rows, now.seeds) != (plan.rows, plan.seeds):
-            raise InputError(f"another process has extended {run.path} meanwhile. Run the command again.")
-        check_inputs(plan, run)
-        remove_unfinished(run.path)
-        recorder = Recorder(run, plan, attempt)
-        record = recorder.record
-        with logging_to(run):
-            _log_data_checks(record)
-            if executor.local:
-                with recorder.stage("features"):
-                    extract_features(plan, backend)
-            with recorder.stage("training"):
-                record.failures = executor.train(state, backend)
-            with recorder.stage("scoring"):
-                store_missing_statistics(plan, run)
-            with recorder.stage("figures"):  # a few images, which need no speed and so no self-check
-                store_figures(state, Backend(backend.device))
-            record.status = "failed" if record.failures else "finished"
-            recorder.save()
-            with recorder.stage("report"):
-                return write_report(run)
+    remove_unfinished(run.path)
+    recorder = Recorder(state, attempt)
+    record = recorder.record
+    with logging_to(run, lines):
+        _log_data_checks(record)
+        if executor.local:
+            with recorder.stage("features"):
+                extract_features(plan, backend)
+        with recorder.stage("training"):
+            record.failures = executor.train(state, backend)
+        with recorder.stage("scoring"):
+            store_missing_statistics(plan, run)
+        with recorder.stage("figures"):  # a few images, which need no speed and so no self-check
+            store_figures(state, Backend(backend.device))
+        record.status = "failed" if record.failures else "finished"
+        recorder.save()
+        with recorder.stage("report"):
+            return write_report(run)
+
+
+def _loses_a_job(state: RunState) -> bool:
+    had = (state.home.job(job.name, seed, job.is_row) for job, seed in state.unfinished())
+    return any(folder.summary_file.exists() for folder in had)
+
+
+def run_stages(
+    state: RunState, backend: Backend, executor: Executor, attempt: Attempt, preflight: Sequence[str]
+) -> tuple[RunFolder, Table]:
+    """Return the table, and the folder that has it. `preflight` has the lines that were logged so far."""
+    with locked(state.home.path):
+        _check_again(state)
+        if not state.extends:
+            for extension in extensions(state.home):
+                log.info(f"{extension.path} is unfinished. The command that began it goes on with it")
+            return state.run, _work(state, backend, executor, attempt, preflight)
+        log.info(f"working in {state.run.path}, so that the present table stands until the new one is whole")
+        with locked(state.run.path):
+            copy_missing_jobs(state.home, state.run)
+            table = _work(state, backend, executor, attempt, preflight)
+        if _loses_a_job(state):
+            return state.run, table
+        adopt(state.home, state.run)
+        return state.home, table

@@ -1,5 +1,6 @@
 """Which of a run's jobs are finished, and so may be skipped."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from repro.papers.base import Job
@@ -14,9 +15,18 @@ class RunState:
 
     plan: Plan
     run: RunFolder
+    wanted: Collection[tuple[str, int]] | None = None  # the jobs and seeds to work on; None for all
+    extends: RunFolder | None = None  # the run of which `run` is an extension
+
+    @property
+    def home(self) -> RunFolder:
+        """The folder that the user knows."""
+        return self.extends or self.run
 
     def folder(self, job: Job, seed: int) -> JobFolder:
-        return self.run.job(job.name, seed, job.is_row)
+        """Until an extension has its copy of a job, the original stands for it."""
+        own, original = (run.job(job.name, seed, job.is_row) for run in (self.run, self.home))
+        return original if not own.path.exists() and original.has_begun() else own
 
     def upstream_digest(self, job: Job, seed: int) -> str | None:
         """The hash of the model that the job builds on; "" if it needs none, None if that is not ready."""
@@ -35,6 +45,20 @@ class RunState:
         folder = self.folder(job, seed)
         return folder.history() if folder.builds_on() in (None, self.upstream_digest(job, seed)) else []
 
+    def jobs(self) -> list[tuple[Job, int]]:
+        """The wanted ones and what they need, each after what it needs."""
+        every = [(job, seed) for seed in self.plan.seeds for job in self.plan.jobs]
+        chosen = [
+            (job, seed) for job, seed in every if self.wanted is None or (job.name, seed) in self.wanted
+        ]
+        needed = {(name, seed) for job, seed in chosen for name in (job.name, job.needs)}
+        return [(job, seed) for job, seed in every if (job.name, seed) in needed]
+
     def unfinished(self) -> list[tuple[Job, int]]:
-        every = ((job, seed) for seed in range(self.plan.seeds) for job in self.plan.jobs)
-        return [(job, seed) for job, seed in every if not self.summary(job, seed)]
+        return [(job, seed) for job, seed in self.jobs() if not self.summary(job, seed)]
+
+    def share_done(self) -> str:
+        """A job that stopped early counts as whole."""
+        epochs, jobs = self.plan.recipe.train.epochs, self.jobs()
+        done = sum(epochs if self.summary(*pair) else len(self.kept_epochs(*pair)) for pair in jobs)
+        return f"{100 * done // (epochs * len(jobs))}% of the run's epochs are done"

@@ -18,7 +18,6 @@ from repro.pipeline.state import RunState
 from repro.preflight.estimate import Needs, estimate_needs
 from repro.preflight.missing import find_missing
 from repro.progress import clock, size_text
-from repro.runs.folder import RunFolder
 from repro.vision.extraction import check_images
 from repro.vision.weights import load_weights
 
@@ -55,11 +54,14 @@ def _weights(plan: Plan) -> str:
     return f"{vision.architecture} in {style}'s style"
 
 
-def _images(plan: Plan, run: RunFolder) -> str:
-    check_inputs(plan, run)
+def _images(state: RunState) -> str:
+    plan = state.plan
+    check_inputs(state)
+    damaged = plan.store.drop_damaged(plan.image_digests.values())
     lacking = plan.images_without_features()
     check_images(plan.recipe.vision, list(lacking.values()), plan.images.read)
-    return f"{len(lacking):,} to extract, all readable" if lacking else "all in the cache"
+    found = f"{len(lacking):,} to extract, all readable" if lacking else "all in the cache, and sound"
+    return found + f"; {damaged} damaged shard(s) dropped from the cache" * bool(damaged)
 
 
 def _disk(wanted: Sequence[tuple[Path, int]]) -> str:
@@ -95,7 +97,7 @@ def check_files(state: RunState) -> Iterator[Finding]:
     basics = [attempt("data", lambda: _data(plan)), attempt("weights", lambda: _weights(plan))]
     yield from basics
     if all(finding.ok for finding in basics):
-        yield attempt("features", lambda: _images(plan, state.run))
+        yield attempt("features", lambda: _images(state))
 
 
 def check_resources(state: RunState, backend: Backend, jobs: int, timed: bool) -> Iterator[Finding]:

@@ -42,24 +42,25 @@ def section_as_text(section: Section) -> str:
     return _paragraphs([top, body] if section.lead else [top + body])
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"([\\`*_\[\]|#~$])", r"\\\1", text)
 
 
 def _section_as_markdown(section: Section) -> str:
-    header, *rows = _padded(section, _markdown)
+    header, *rows = _padded(section, markdown_text)
     rule = [
         "-" * (cell_len(text) - 1) + (":" if is_numeric(title) else "-")
         for title, text in zip(section.titles, header, strict=True)
     ]
     return _paragraphs(
         [
-            [f"## {_markdown(section.heading)}"],
-            [f"**{_markdown(line)}**" for line in section.lead[:1]] + [*map(_markdown, section.lead[1:])],
-            [f"- **Warning:** {_markdown(line)}" for line in section.warnings],
+            [f"## {markdown_text(section.heading)}"],
+            [f"**{markdown_text(line)}**" for line in section.lead[:1]]
+            + [*map(markdown_text, section.lead[1:])],
+            [f"- **Warning:** {markdown_text(line)}" for line in section.warnings],
             [f"| {' | '.join(row)} |" for row in (header, rule, *rows) if rows],
-            [f"- {_markdown(line)}" for line in section.notes],
+            [f"- {markdown_text(line)}" for line in section.notes],
         ]
     )
 

@@ -9,7 +9,20 @@ from repro.runs.records import DataCheck
 from repro.verdict.table import Table
 
 NOT_COMPARABLE, COMPARABLE = "Not comparable with the paper.", "Comparable with the paper."
-WORDS = ("Row", "Test", "Metric", "Claim", "Verdict", "Count", "Check", "What", "First", "Second")
+WORDS = (
+    "Row",
+    "Test",
+    "Metric",
+    "Claim",
+    "Verdict",
+    "Count",
+    "Check",
+    "What",
+    "First",
+    "Second",
+    "Job",
+    "State",
+)
 FEW_REASONS = 5
 
 

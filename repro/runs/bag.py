@@ -16,6 +16,7 @@ from repro.files import atomic_path, file_digest, read_text
 from repro.runs.folder import RunFolder
 
 MANIFEST, TAG_MANIFEST = "manifest-sha256.txt", "tagmanifest-sha256.txt"
+README = "README.md"
 MAX_MEMBERS = 50_000
 MAX_GROWTH = 512 << 20  # beyond twice the zip's own size; models are stored as they are
 
@@ -24,7 +25,7 @@ def _manifest(digests: Mapping[str, str]) -> bytes:
     return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
 
 
-def write_bag(target: Path, name: str, payload: Mapping[str, Path]) -> None:
+def write_bag(target: Path, name: str, payload: Mapping[str, Path], readme: str = "") -> None:
     """No time, owner or order of files enters the zip."""
     files = {f"data/{relative}": path for relative, path in payload.items()}
     octets = sum(path.stat().st_size for path in files.values())
@@ -33,6 +34,7 @@ def write_bag(target: Path, name: str, payload: Mapping[str, Path]) -> None:
         "bag-info.txt": f"External-Identifier: {name}\nPayload-Oxum: {octets}.{len(files)}\n".encode(),
         MANIFEST: _manifest({relative: file_digest(path) for relative, path in files.items()}),
     }
+    tags |= {README: readme.encode()} if readme else {}
     tags[TAG_MANIFEST] = _manifest({tag: hashlib.sha256(text).hexdigest() for tag, text in tags.items()})
     with atomic_path(target) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for relative in sorted([*tags, *files]):

@@ -1,5 +1,6 @@
 """Where things lie in a run folder, and reading them. docs/formats.md describes each file."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,11 @@ from repro.recipe.settings import StoredRecipe
 from repro.records import RESTORE, Value, read_record, validated
 from repro.runs.figures import Figures
 from repro.runs.paper import PaperSnapshot
-from repro.runs.records import FORMAT, Epoch, JobSummary, RunRecord, StatisticsFile, WrittenCaption
+from repro.runs.records import FORMAT, Epoch, JobRecord, JobSummary, RunRecord, StatisticsFile, WrittenCaption
 
+JOB_KINDS = ("models", "rows")
+OUTPUTS = ("epochs.jsonl", "model.npz", "test.*.json", "statistics.*.json", "summary.json")
+EXTENSION = "extension-"
 MADE_AGAIN = "Restore it, or delete it, and `repro run` will make it again."
 
 
@@ -46,6 +50,38 @@ class JobFolder:
     path: Path
 
     @property
+    def name(self) -> str:
+        return self.path.parent.name
+
+    @property
+    def seed(self) -> int:
+        return int(self.path.name.removeprefix("seed-"))
+
+    @property
+    def is_row(self) -> bool:
+        return self.path.parts[-3] == "rows"
+
+    @property
+    def label(self) -> str:
+        """Its path within the run."""
+        return "/".join(self.path.parts[-3:])
+
+    def has_begun(self) -> bool:
+        return any(self.path.glob("[!.]*.*"))
+
+    def outputs(self) -> list[Path]:
+        return sorted(path for pattern in OUTPUTS for path in self.path.glob(pattern))
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "job.json"
+
+    def record(self) -> JobRecord | None:
+        """None for a job that has not begun, or is from before jobs had records."""
+        path, text = self.record_file, _text_if_there(self.record_file)
+        return None if text is None else versioned(JobRecord, parse_json(text, path), path)
+
+    @property
     def model(self) -> Path:
         return self.path / "model.npz"
 
@@ -56,15 +92,20 @@ class JobFolder:
 
     @property
     def builds_on_file(self) -> Path:
+        """Only a job that was begun without a record has one."""
         return self.path / "builds_on.json"
 
     def builds_on(self) -> str | None:
         """The hash of the model that the training so far builds on, if there is one."""
-        return _record_if_there(str, self.builds_on_file)
+        record = self.record()
+        return (record.builds_on or None) if record else _record_if_there(str, self.builds_on_file)
+
+    def stored_summary(self) -> JobSummary | None:
+        return _record_if_there(JobSummary, self.summary_file)
 
     def summary(self, epochs: int) -> JobSummary | None:
         """None unless the job has finished under this value of train.epochs."""
-        summary = _record_if_there(JobSummary, self.summary_file)
+        summary = self.stored_summary()
         return summary if summary and summary.epochs_allowed == epochs else None
 
     def captions_file(self, language: str, variant: str = "") -> Path:
@@ -90,6 +131,12 @@ class JobFolder:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    @property
+    def log(self) -> Path:
+        """An extension writes into the log of its run."""
+        extends = self.path.name.startswith(EXTENSION) and (self.path.parent / "run.json").exists()
+        return (self.path.parent if extends else self.path) / "log.txt"
 
     def record(self) -> RunRecord:
         path = self.path / "run.json"
@@ -117,3 +164,14 @@ class RunFolder:
 
     def job(self, name: str, seed: int, is_row: bool = True) -> JobFolder:
         return JobFolder(self.path / ("rows" if is_row else "models") / name / f"seed-{seed}")
+
+    def own_jobs(self, record: RunRecord) -> list[JobFolder]:
+        """Those of the run's rows and seeds, begun or not."""
+        names = [*record.models, *record.rows]
+        return [self.job(name, seed, name in record.rows) for name in names for seed in record.seeds]
+
+    def job_folders(self) -> list[JobFolder]:
+        """All that are there, whoever put them there."""
+        paths = (path for kind in JOB_KINDS for path in sorted(self.path.glob(f"{kind}/[!.]*/seed-*")))
+        found = (JobFolder(path) for path in paths if re.fullmatch(r"seed-(0|[1-9][0-9]*)", path.name))
+        return [folder for folder in found if folder.has_begun()]

@@ -3,10 +3,12 @@
 A field with a default is absent from the files of some released version.
 """
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from repro.files import value_digest
 from repro.recipe.settings import Metric
 from repro.records import Record
 from repro.text.tokenizers import TokenizerVersion
@@ -15,6 +17,7 @@ FORMAT = 1
 Ops = Literal["fused", "stock"]
 JobName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]  # it names a folder
 ImageId = int | str
+Inputs = dict[Annotated[str, Field(pattern=r"^(weights|captions .+|images .+)$")], str]  # their hashes
 
 
 class SelfCheck(Record):
@@ -30,11 +33,10 @@ class Hardware(Record):
     gpu: str | None
 
 
-class Attempt(Record):
-    """One command that began or resumed the run."""
+class Conditions(Record):
+    """What ran, and on what."""
 
     started: str
-    command: list[str]
     commit: str | None
     code: str
     versions: dict[str, str]
@@ -44,6 +46,42 @@ class Attempt(Record):
     blas: str | None = None
     ops: Ops | None = None  # None if each job chose for itself, or there was none to do
     self_check: SelfCheck | None = None
+    packages: list[str] | None = None  # all that were installed, as pip takes them
+    diff: str = ""  # of the code, against the commit
+
+
+class Attempt(Conditions):
+    """One command that began or resumed the run."""
+
+    command: list[str]
+
+
+class JobAttempt(Conditions):
+    """One process that worked on a job."""
+
+    device: str
+    seconds: float  # up to its last finished epoch, or its end
+    epochs: list[int]
+
+
+def job_digest(settings: Mapping[str, Any], inputs: Mapping[str, str]) -> str:
+    return value_digest([settings, inputs])
+
+
+class JobRecord(Record):
+    """job.json: what made the files beside it."""
+
+    format: int
+    job: str
+    seed: int
+    digest: str  # of the next two
+    settings: dict[str, Any]  # by dotted key
+    inputs: Inputs
+    needs: JobName | None
+    builds_on: str  # that job's parameters_digest, or ""
+    outputs: dict[str, str]  # by a file's name, its sha256
+    attempts: Annotated[list[JobAttempt], Field(min_length=1)]
+    begun_without_record: bool
 
 
 class DataCheck(Record):
@@ -63,7 +101,8 @@ class RunRecord(Attempt):
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
     rows: list[JobName]
     models: list[JobName]  # the jobs that are no rows
-    inputs: dict[Annotated[str, Field(pattern=r"^(weights|captions .+)$")], str]  # their hashes
+    inputs: Inputs
+    data_name: str | None = None  # what tables call the data; None for data.name
     tokenizer_version: TokenizerVersion = 1
     not_comparable: list[str]
     footnotes: list[str]
@@ -124,6 +163,7 @@ class JobSummary(Record):
     test_losses: dict[str, float] = Field(default_factory=dict)
     ops: Ops = "fused"
     self_check: SelfCheck | None = None
+    job_digest: str | None = None  # as in job.json
 
 
 class PerImage(Record):

@@ -6,6 +6,7 @@ import numpy as np
 
 from repro.errors import InputError
 from repro.runs.folder import MADE_AGAIN, RunFolder
+from repro.runs.origins import Origins
 from repro.runs.records import Epoch, JobSummary, PerImage, VariantScores
 
 
@@ -30,6 +31,7 @@ def _names(diagnostics: VariantScores) -> set[tuple[str, str]]:
 class Results:
     def __init__(self, run: RunFolder) -> None:
         self.run, self.record, self.recipe, self.paper = run, run.record(), run.recipe(), run.paper()
+        self.origins = Origins.of(run, self.record)
         self.measured: dict[tuple[str, str], Measured] = {}
         for line in self.paper.table:
             for seed in self.record.seeds:

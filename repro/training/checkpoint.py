@@ -26,6 +26,7 @@ class CheckpointHeader(Record):
     layout: dict[str, list[int]]  # the parameters' names and shapes
     steps: PositiveInt
     history: Annotated[list[Epoch], Field(min_length=1)]
+    owner: str | None = None  # the job, its seed, and the digest of its settings and inputs
 
 
 def flat_state(optimizer: Optimizer) -> dict[str, np.ndarray]:
@@ -41,8 +42,8 @@ def flat_state(optimizer: Optimizer) -> dict[str, np.ndarray]:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, optimizer: Optimizer) -> None:
-        self.path, self.optimizer = path, optimizer
+    def __init__(self, path: Path, optimizer: Optimizer, owner: str) -> None:
+        self.path, self.optimizer, self.owner = path, optimizer, owner
         self.layout = {name: list(p.shape) for name, p in sorted(optimizer.target.namedparams())}
         self.history: list[Epoch] = []
         self.selected = np.empty(0, np.float32)  # the parameters after the best epoch
@@ -60,7 +61,7 @@ class Checkpoint:
         else:
             arrays["selected"] = self.selected
         header = CheckpointHeader(
-            format=FORMAT, layout=self.layout, steps=self.optimizer.t, history=self.history
+            format=FORMAT, layout=self.layout, steps=self.optimizer.t, history=self.history, owner=self.owner
         )
         write_arrays(self.path, arrays, header)
 
@@ -78,6 +79,8 @@ class Checkpoint:
         if not self.path.exists():
             return
         arrays, header = read_arrays(self.path, CheckpointHeader, TRAIN_ANEW)
+        if header.owner not in (None, self.owner):
+            raise InputError(f"{self.path} is of another job, or of other settings or inputs. {TRAIN_ANEW}")
         if list(header.layout.items()) != list(self.layout.items()):
             raise InputError(f"{self.path} has another model's layout. Delete it, or choose another --out.")
         load_parameters(self.optimizer.target, self._by_name(self._flat(arrays, "values")), self.path)

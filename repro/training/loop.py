@@ -6,17 +6,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from repro.backend import Backend
+from repro.errors import InputError
 from repro.files import write_text
 from repro.framework import Array, Optimizer, Variable
 from repro.progress import clock, log, progress_bar
 from repro.recipe.settings import Train
 from repro.runs.records import Epoch
-from repro.training.checkpoint import Checkpoint
+from repro.training.checkpoint import TRAIN_ANEW, Checkpoint
 from repro.training.task import Batch, Task, job_title, random_stream
 from repro.vision.table import FeatureTable
 
@@ -74,28 +75,42 @@ def describe_epoch(entry: Epoch) -> str:
     return f"epoch {entry.epoch}: {losses}, validation CIDEr {entry.cider:.3f} ({clock(entry.seconds)})"
 
 
+class TrainingJob(NamedTuple):
+    folder: Path
+    name: str
+    seed: int
+    digest: str = ""  # of its settings and inputs
+    after_epoch: Callable[[Epoch], None] = lambda entry: None
+    share_done: Callable[[], str] = str  # of the whole run, in words
+
+
 def train(
-    task: Task, features: FeatureTable, settings: Train, backend: Backend, folder: Path, job: str, seed: int
+    task: Task, features: FeatureTable, settings: Train, backend: Backend, job: TrainingJob
 ) -> Checkpoint:
     """Go on from the folder's checkpoint, and leave the network as it was after its best epoch."""
-    optimizer, title = make_optimizer(task, settings, backend), job_title(job, seed)
-    checkpoint = Checkpoint(folder / "checkpoint.npz", optimizer)
+    optimizer, title = make_optimizer(task, settings, backend), job_title(job.name, job.seed)
+    checkpoint = Checkpoint(job.folder / "checkpoint.npz", optimizer, f"{title}, {job.digest}")
     checkpoint.resume()
     history = checkpoint.history
+    if len(history) > settings.epochs:
+        raise InputError(f"{checkpoint.path} has {len(history)} epochs, more than train.epochs. {TRAIN_ANEW}")
 
     def write_history() -> None:
-        write_text(folder / "epochs.jsonl", "".join(json.dumps(entry.as_json()) + "\n" for entry in history))
+        write_text(
+            job.folder / "epochs.jsonl", "".join(json.dumps(entry.as_json()) + "\n" for entry in history)
+        )
 
     def out_of_patience() -> bool:
         return bool(history) and 0 < settings.patience <= len(history) - checkpoint.best_epoch
 
     if history:
         log.info(f"{title}: resuming after epoch {len(history)}")
-    first, later = (len(task.batches(epoch, random_stream(seed, job, epoch))) for epoch in (1, 2))
-    with progress_bar(title, first + later * (settings.epochs - 1), optimizer.t) as advance:
+    first, later = (len(task.batches(epoch, random_stream(job.seed, job.name, epoch))) for epoch in (1, 2))
+    updates = first + later * (settings.epochs - 1)
+    with progress_bar(title, updates, "updates", optimizer.t, note=job.share_done) as advance:
         while len(history) < settings.epochs and not out_of_patience():
             epoch, began = len(history) + 1, time.monotonic()
-            random = random_stream(seed, job, epoch)
+            random = random_stream(job.seed, job.name, epoch)
             batches = task.batches(epoch, random)
             losses = run_updates(task, optimizer, batches, features, random, advance)
             if not all(p.xp.isfinite(p.array).all() for p in optimizer.target.params()):
@@ -110,7 +125,7 @@ def train(
             )
             checkpoint.add_epoch(entry)
             write_history()
-            log.info(f"{title}, {describe_epoch(entry)}")
+            job.after_epoch(entry)
     write_history()  # in case a kill fell between the last checkpoint and its line
     checkpoint.restore_best()
     return checkpoint

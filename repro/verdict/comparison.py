@@ -26,7 +26,7 @@ def tabulate(evidence: Evidence) -> Table:
         format=FORMAT,
         name=record.name,
         paper=paper.title,
-        data=results.recipe.data.name,
+        data=record.data_name or results.recipe.data.name,
         scale=paper.scale,
         digits=paper.digits,
         comparable=not record.not_comparable,
@@ -39,7 +39,12 @@ def tabulate(evidence: Evidence) -> Table:
         diagnostics=list(evidence.diagnostics.values()),
         data_checks=record.data_checks,
         failures=record.failures,
-        notes=[_method(results), *record.footnotes, *record.data_notes],
+        notes=[
+            _method(results),
+            *record.footnotes,
+            *record.data_notes,
+            *results.origins.describe_unrecorded(),
+        ],
     )
     table.headline, table.warnings = headline(table), warnings(table)
     return table

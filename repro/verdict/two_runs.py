@@ -20,7 +20,7 @@ def _conditions(results: Results) -> dict[str, str]:
     def each(values: Iterable[object]) -> str:
         return ", ".join(dict.fromkeys(str(value) for value in values if value)) or "not recorded"
 
-    attempts = results.record.attempts
+    attempts = results.origins.attempts
     histories = (history for measured in results.measured.values() for history in measured.histories)
     return {
         "code": each(attempt.code for attempt in attempts),

@@ -83,7 +83,7 @@ def check_images(vision: Vision, names: Sequence[str], read: Callable[[str], byt
         return []
 
     problems = []
-    with thread_pool(blas_threads()) as pool, progress_bar("checking images", len(names)) as advance:
+    with thread_pool(blas_threads()) as pool, progress_bar("checking", len(names), "images") as advance:
         for found in pool.map(problems_of, names):
             problems += found
             advance(1)
@@ -107,7 +107,7 @@ def fill_store(
         remove_unfinished(store.folder)
         store.refresh()  # another run may have done the work while we waited
         digests = [digest for digest in names if digest not in store]
-        with progress_bar("extracting features", len(digests)) as advance:
+        with progress_bar("extracting features", len(digests), "images") as advance:
             for start in range(0, len(digests), IMAGES_PER_SHARD):
                 shard = digests[start : start + IMAGES_PER_SHARD]
                 decoded = pool.map(decode, shard)  # runs ahead of the ResNet

@@ -93,12 +93,16 @@ def check_against_logs(corpus: Corpus, files: CocoFiles, logged: LoggedCounts) -
             corpus.check(f'{language}: count of "{word}"', counts[word], count, cause)
 
 
+def _has_cocos_images(files: CocoFiles, logged: LoggedCounts) -> bool:
+    return all(files.names[id].rpartition("/")[2].startswith(logged.image_prefix) for id in files.shared)
+
+
 def _why_not_the_papers(files: CocoFiles, logged: LoggedCounts) -> list[str]:
     """COCO's files have no checksum of their contents, so this goes by names and counts."""
     shared = files.image_order(files.recipe.data.languages[0])
     if len(shared) != logged.images:
         return [f"it has {len(shared):,} images, and the paper {logged.images:,}"]
-    if not all(files.names[id].rpartition("/")[2].startswith(logged.image_prefix) for id in shared):
+    if not _has_cocos_images(files, logged):
         return [f"its images are not named {logged.image_prefix}*"]
     reasons = []
     for language, theirs in logged.of(files.files):
@@ -130,6 +134,7 @@ def read_corpus(
             key.removesuffix(WHOLE), EACH if whole else recipe.split.order, whole
         )
     corpus.not_the_papers = _why_not_the_papers(files, logged)
-    if data.name == logged.name or not corpus.not_the_papers:
+    corpus.from_the_papers = _has_cocos_images(files, logged) and set(data.languages) <= {"en", "jp"}
+    if (data.name == logged.name and corpus.from_the_papers) or not corpus.not_the_papers:
         check_against_logs(corpus, files, logged)
     return corpus

@@ -46,6 +46,7 @@ def read_corpus(
         corpus.datasets[key] = multi30k_dataset(raw, language, source.tokenizers[language], present)
         if text_digest(raw) != theirs.text_digests.get(key):
             corpus.not_the_papers.append(f"its task {task} {language} captions are not Multi30K's")
+    corpus.from_the_papers = not corpus.not_the_papers
     found = {
         split: sum(s == split and (present is None or n in present) for n, s in split_of.items())
         for split in SPLITS
@@ -53,7 +54,7 @@ def read_corpus(
     if found != theirs.images:
         total = sum(theirs.images.values())
         corpus.not_the_papers.append(f"it has {sum(found.values()):,} images, and the paper {total:,}")
-    if recipe.data.name == theirs.name:
+    if recipe.data.name == theirs.name and corpus.from_the_papers:
         for split in SPLITS:
             corpus.check(f"{split} images", found[split], theirs.images[split], "the split differs")
     return corpus
