@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import platformdirs
 
-from repro.errors import InputError
+from repro.errors import InputError, reason
 
 MAX_TEXT_BYTES = 1 << 30  # COCO's largest caption file has 92 MB
 
@@ -66,7 +66,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         with path.open("rb") as stream:
             return decode(read_limited(stream, path, limit), path)
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from error
+        raise InputError(f"cannot read {path}: {reason(error)}. Check the path.") from error
 
 
 def parse_json(text: str, name: object) -> Any:

@@ -1,5 +1,6 @@
 """The one module that imports Chainer. It applies the shims that 7.8.1 needs today, and picks the device."""
 
+import gc
 import os
 import re
 import shutil
@@ -7,13 +8,15 @@ import subprocess
 import sys
 import types
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from repro.errors import InputError
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 def _import_chainer() -> Any:
@@ -60,6 +63,7 @@ def to_host(array: Array) -> np.ndarray:
 @dataclass(frozen=True)
 class Device:
     gpu: int | None = None
+    jobs: int = field(default=1, compare=False)  # of ours that share it
 
     @property
     def xp(self) -> Any:
@@ -85,16 +89,31 @@ class Device:
             cuda.cupy.cuda.runtime.deviceSynchronize()
 
     def free_bytes(self) -> int:
-        """GPU memory that new arrays can take, within CUPY_GPU_MEMORY_LIMIT if that is set."""
+        """This job's share of the free GPU memory, within CUPY_GPU_MEMORY_LIMIT if that is set."""
         pool = cuda.cupy.get_default_memory_pool()
-        free = cuda.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        free = (cuda.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()) // self.jobs
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def give_back_memory(self) -> None:
+        """CuPy's pool keeps what was freed, and other processes cannot use that."""
+        if self.gpu is not None:
+            gc.collect()
+            cuda.cupy.get_default_memory_pool().free_all_blocks()
 
 
 CPU = Device()
 
 
+def _has_nvidia_card() -> bool:
+    """By the PCI bus, which needs no driver. Class 03 is that of display controllers."""
+    return any(
+        (card / "vendor").read_text().strip() == "0x10de" and (card / "class").read_text().startswith("0x03")
+        for card in PCI_DEVICES.glob("*")
+    )
+
+
 def _driver_lists_a_gpu() -> bool:
+    """A driver that fails is a broken GPU, unless the machine has none."""
     program = shutil.which("nvidia-smi")
     if program is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
@@ -102,7 +121,19 @@ def _driver_lists_a_gpu() -> bool:
         answer = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=60, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"nvidia-smi does not answer ({error}). Mend it, or pass --device cpu.") from error
-    return answer.returncode == 0 and "GPU" in answer.stdout
+    said = " ".join(f"{answer.stdout} {answer.stderr}".split())
+    if answer.returncode == 0 or re.search(r"(?m)^GPU \d+:", answer.stdout):
+        return "GPU" in answer.stdout
+    # Clusters install nvidia-smi on their CPU nodes too.
+    if (
+        re.search(r"No devices|couldn't communicate|couldn't find libnvidia-ml", said)
+        and not _has_nvidia_card()
+    ):
+        return False
+    raise InputError(
+        f"the GPU's driver is broken. nvidia-smi exits {answer.returncode}, and says: {said[:300]}\n"
+        "Mend the driver (after an update, a reboot often does), or pass --device cpu."
+    )
 
 
 def _open_gpu(index: int) -> str | None:
@@ -141,5 +172,5 @@ def choose_device(request: str) -> Device:
     raise InputError(
         f"this machine has a GPU, but gpu:{index} cannot be used. {problem}.\n"
         "Check the number, install CuPy for your driver (pip install '.[cuda12]' or '.[cuda13]' in the "
-        "checkout), or pass --device cpu."
+        "checkout; cards below compute capability 7.5 need cuda12), or pass --device cpu."
     )

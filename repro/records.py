@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_
 from repro.errors import refuse_any
 from repro.files import json_text, read_json
 
-RESTORE = "Restore it from a copy, or choose another --out."
+RESTORE = "Restore it from a copy, or begin a new run in another folder."
 Value = TypeVar("Value")
 
 

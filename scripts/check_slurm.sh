@@ -89,7 +89,7 @@ echo "The tables of --slurm, --jobs 1 and --jobs 2 are identical."
 endless=$!
 wait_for "grep -q 'this job is timed-out' '$work'/endless/*/workers/*_log.out"
 wait_for "grep 'resuming after epoch' '$work'/endless/*/workers/*_log.out"
-squeue --noheader --states=PENDING --format=%j | grep -q dual-attn || fail "the requeue dropped the waiting row."
+grep -q dual-attn <(squeue --noheader --states=PENDING --format=%j) || fail "the requeue dropped the waiting row."
 scancel "$(squeue --noheader --format='%i %j' | awk '/ repro-english-/ { print $1 }')"
 wait "$endless" || status=$?
 [ "${status:-0}" = 1 ] || fail "a cancelled job should give exit status 1: $(cat "$work/endless.txt")"

@@ -13,22 +13,24 @@ fail() {
 
 find_python() {
     local candidate
-    for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11 python}; do
-        if "$candidate" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null; then
+    for candidate in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11 python}; do
+        if "$candidate" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null; then
             echo "$candidate"
             return
         fi
     done
-    fail "found no Python 3.11 to 3.13. Install one, or name it with PYTHON=/path/to/python."
+    fail "found no Python 3.11 to 3.14. Install one, or name it with PYTHON=/path/to/python."
 }
 
-# The CuPy extra that the driver supports, or nothing on a machine without a GPU.
+# The CuPy extra for the driver and its cards, or nothing if no GPU answers; `repro` then says why.
 cuda_extra() {
-    local major
-    major=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version *: *\([0-9]*\).*/\1/p' | head -n 1) || true
-    if [ "${major:-0}" -ge 13 ]; then
+    local major old_cards
+    major=$(nvidia-smi 2>/dev/null | sed -En 's/.*CUDA (UMD )?Version *: *([0-9]+).*/\2/p' | head -n 1) || true
+    # CUDA 13 has dropped the cards below compute capability 7.5.
+    old_cards=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^ *([0-6]\.|7\.[0-4])') || true
+    if [ "${major:-0}" -ge 13 ] && [ -z "$old_cards" ]; then
         echo cuda13
-    elif [ "${major:-0}" -eq 12 ]; then
+    elif [ "${major:-0}" -ge 12 ]; then
         echo cuda12
     elif [ -n "$major" ]; then
         echo "warning: the driver supports only CUDA $major, and CuPy needs 12. Update it, or pass --device cpu." >&2

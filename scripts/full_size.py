@@ -11,7 +11,6 @@ import os
 import tempfile
 import threading
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,63 +18,31 @@ import numpy as np
 import psutil
 
 from repro.backend import Backend
-from repro.data.corpus import SPLITS, Dataset
 from repro.errors import InputError
 from repro.framework import choose_device
 from repro.ops.backend import FusedBackend
-from repro.papers import load_recipe
-from repro.papers.base import CaptionTask, Corpus, Job, TrainingData
+from repro.papers import PAPERS, load_recipe
+from repro.papers.base import CaptionTask, Job, TrainingData
 from repro.pipeline.jobs import untrained
 from repro.pipeline.plan import Plan
 from repro.preflight.sample import random_features
+from repro.preflight.stand_in import paper_sizes, with_stand_in
 from repro.training.loop import TrainingJob, make_optimizer, run_updates, train
 from repro.vision.extraction import IMAGES_PER_SHARD
 from repro.vision.store import FeatureStore
 from repro.vision.table import FeatureTable
 
-# Images in each split; then for each data set its captions per image, words, and mean caption length.
-SIZES: dict[str, tuple[tuple[int, int, int], dict[str, tuple[int, int, float]]]] = {
-    "artificial-tokens": ((22_500, 2_000, 2_000), {"en": (5, 4_945, 10.5), "jp": (5, 6_095, 14.3)}),
-    "cycle-attn": (
-        (29_000, 1_014, 1_000),
-        {"en": (1, 3_261, 11.9), "de": (1, 3_537, 11.1), "en+": (5, 7_471, 12.3)},
-    ),
-}
 DISTINCT_GRIDS, DECODED_TOKENS = 256, 20  # a model that is hardly trained would write 50 tokens every time
 
 
 def synthetic_plan(name: str, share: float) -> Plan:
-    """The vocabularies are whole at any share of the images."""
-    plan, random = (
-        Plan(load_recipe(name, [f"decode.max_length={DECODED_TOKENS}"]), Path()),
-        np.random.default_rng(0),
-    )
-    plan.corpus, (counts, sets) = Corpus(), SIZES[name]
-    for key, (per_image, words, mean) in sets.items():
-        zipf = np.cumsum(1 / np.arange(1, words + 1) ** 1.1)
-        splits: dict[str, dict[str, list[list[str]]]] = {split: {} for split in SPLITS}
-        for split, count in zip(SPLITS, counts, strict=True):
-            for image in range(max(2, round(count * share))):
-                lengths = np.clip(random.gamma(10, mean / 10, per_image), 4, 40).round().astype(int)
-                captions = (np.searchsorted(zipf, random.random(length) * zipf[-1]) for length in lengths)
-                splits[split][f"{split}{image}"] = [
-                    [f"{key}{word}" for word in caption] for caption in captions
-                ]
-        plan.corpus.datasets[key] = Dataset(key.removesuffix("+"), splits, {}, 0, "whitespace")
-    return plan
+    return with_stand_in(Plan(load_recipe(name, [f"decode.max_length={DECODED_TOKENS}"]), Path()), share)
 
 
 def make_task(plan: Plan, job: Job, features: FeatureTable, backend: Backend) -> CaptionTask:
-    sets, every_word = SIZES[plan.recipe.paper][1], replace(plan)
-    every_word.corpus = Corpus()
-    for key, data in plan.corpus.datasets.items():
-        words = [f"{key}{word}" for word in range(sets[key][1])]
-        every_word.corpus.datasets[key] = replace(
-            data, splits={"train": {"": [words] * plan.recipe.text.min_count}}
-        )
-    upstream = untrained(every_word, plan.all_jobs[job.needs], 0, backend) if job.needs else None
-    training_data = TrainingData(plan.recipe, plan.corpus.datasets, features)
-    return plan.paper.task(job, untrained(every_word, job, 0, backend), training_data, upstream)
+    upstream = untrained(plan, plan.all_jobs[job.needs], 0, backend) if job.needs else None
+    data = TrainingData(plan.recipe, plan.corpus.datasets, features)
+    return plan.paper.task(job, untrained(plan, job, 0, backend), data, upstream)
 
 
 def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
@@ -109,7 +76,7 @@ def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
 
 
 def stream(backend: Backend, images: int, steps: int) -> dict[str, Any]:
-    plan, peak = synthetic_plan("cycle-attn", images / sum(SIZES["cycle-attn"][0])), [0]
+    plan, peak = synthetic_plan("cycle-attn", images / sum(paper_sizes("cycle-attn")["de"].images)), [0]
 
     def watch() -> None:
         while True:
@@ -163,7 +130,7 @@ def main() -> None:
     if arguments.what == "stream":
         print(json.dumps(stream(backend, arguments.images, arguments.steps)))
     else:
-        print(json.dumps({name: project(name, backend, arguments.share) for name in SIZES}))
+        print(json.dumps({name: project(name, backend, arguments.share) for name in PAPERS}))
 
 
 if __name__ == "__main__":

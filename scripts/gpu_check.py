@@ -48,13 +48,16 @@ def run_step(arguments: list[str], limit: int) -> dict[str, Any]:
     began = time.monotonic()
     try:
         done = subprocess.run(
-            [sys.executable, *arguments], capture_output=True, text=True, timeout=limit, check=False
+            [sys.executable, "-u", *arguments], capture_output=True, text=True, timeout=limit, check=False
         )
     except subprocess.TimeoutExpired as late:
         return {
             "ok": False,
             "seconds": limit,
-            "output": "out of time\n" + (late.stderr or b"").decode()[-3000:],
+            "output": "out of time\n"
+            + "\n".join(
+                (part or b"").decode(errors="replace")[-3000:] for part in (late.stdout, late.stderr)
+            ),
         }
     result: dict[str, Any] = {"ok": done.returncode == 0, "seconds": round(time.monotonic() - began, 1)}
     if not result["ok"]:

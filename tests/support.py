@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
@@ -15,6 +16,7 @@ from repro.framework import choose_device
 from repro.ops.backend import FusedBackend
 from repro.runs.folder import JobFolder
 
+CASES = Path(__file__).with_name("cases")  # small inputs that are easily misread
 COMMAND = [sys.executable, "-m", "repro"]
 DEVICE = choose_device(os.environ.get("REPRO_TEST_DEVICE", "cpu"))  # for the `oracle` tests
 BACKENDS = {"stock": Backend, "fused": FusedBackend}

@@ -1,6 +1,7 @@
 """The choice of device and of CuPy, with a stand-in nvidia-smi, and the demo through its script."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ def stand_in(folder, monkeypatch, script):
     (folder / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(framework, "PCI_DEVICES", folder / "pci")
 
 
 @pytest.fixture
@@ -44,14 +46,38 @@ def test_auto_never_falls_back_when_there_is_a_gpu(tmp_path, monkeypatch, no_cup
 
 
 @pytest.mark.parametrize(
-    ("version", "extra"), [("12.4", "cuda12"), ("13.0", "cuda13"), ("11.8", ""), (None, "")]
+    ("said", "card", "broken"),
+    [
+        ("Failed to initialize NVML: Driver/library version mismatch", None, True),
+        ("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", "0x10de", True),
+        ("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", "0x1a03", False),
+    ],
 )
-def test_the_script_picks_cupy_by_the_driver(version, extra, tmp_path, monkeypatch):
-    stand_in(
-        tmp_path,
-        monkeypatch,
-        f"echo '| Driver Version: 550.54   CUDA Version: {version} |'" if version else "exit 9",
-    )
+def test_a_broken_driver_is_no_reason_to_take_the_cpu(said, card, broken, tmp_path, monkeypatch, no_cupy):
+    stand_in(tmp_path, monkeypatch, f'echo "{said}"; exit 9')
+    for name, value in [("vendor", card), ("class", "0x030200")] if card else []:
+        (tmp_path / "pci/0").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "pci/0" / name).write_text(f"{value}\n")
+    if broken:
+        run_cli("run", *TINY_TOKENS, "--device", "auto").refuses("driver is broken", said, "--device cpu")
+    assert framework.choose_device("cpu" if broken else "auto") == framework.CPU
+
+
+@pytest.mark.parametrize(
+    ("header", "cards", "extra"),
+    [
+        ("CUDA Version: 12.4", "8.0", "cuda12"),
+        ("CUDA Version: 13.0", "7.5 12.0", "cuda13"),
+        ("CUDA UMD Version: 13.3", "9.0", "cuda13"),
+        ("CUDA Version: 13.0", "9.0 7.0", "cuda12"),
+        ("CUDA Version: 13.0", "6.1", "cuda12"),
+        ("CUDA Version: 11.8", "8.0", ""),
+        ("Failed to initialize NVML", "", ""),
+    ],
+)
+def test_the_script_picks_cupy_by_the_driver_and_the_cards(header, cards, extra, tmp_path, monkeypatch):
+    answer = f"[ $# = 0 ] && echo '| Driver Version: 550.54  {header} |' || printf '%s\\n' {cards}"
+    stand_in(tmp_path, monkeypatch, answer if cards else f"echo {header}; exit 18")
     script = f'set -euo pipefail; source "{SCRIPTS}/environment.sh"; cuda_extra'
     assert subprocess.check_output(["bash", "-c", script], text=True).strip() == extra
 
@@ -83,6 +109,12 @@ def test_the_script_installs_again_only_when_a_copy_hides_the_checkout(tmp_path)
     copy.parent.mkdir(parents=True)
     copy.touch()
     assert installs()
+
+
+def test_the_gpu_check_keeps_the_output_of_a_step_that_ran_out_of_time():
+    step = runpy.run_path(SCRIPTS / "gpu_check.py")["run_step"]
+    result = step(["-c", "import time; print('so far'); time.sleep(60)"], 2)
+    assert not result["ok"] and "out of time\nso far" in result["output"]
 
 
 def test_the_demo_from_another_folder(tmp_path):

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import re
 import shutil
 import socket
 import sys
@@ -18,8 +19,10 @@ import tomli_w
 
 from repro.data import download
 from repro.data.scenes import scenes_folder
+from repro.data.selection import TRIAL_IMAGES
 from repro.files import configs_folder
 from repro.papers import load_recipe
+from repro.preflight.stand_in import paper_sizes
 from tests.support import DEMO_VISION, WITHOUT_JAVA, load, run_cli, save, sets, write_coco_images
 from tests.test_data_check import NAMES, SHARED, coco
 
@@ -35,7 +38,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         name, first = self.path.rpartition("/")[2], int(self.headers.get("Range", "bytes=0-")[6:-1])
         faults, whole = self.server.faults[name], self.server.files.get(self.path)
-        fault = faults.pop(0) if faults else None
+        fault = self.server.outage or (faults.pop(0) if faults else None)
         self.server.requests.append((name, first))
         if whole is None or isinstance(fault, int):
             self.send_error(fault or 404)
@@ -45,9 +48,10 @@ class Handler(BaseHTTPRequestHandler):
             first:
         ]
         self.send_response(206 if first else 200)
-        self.send_header("Content-Length", str(len(body)))
+        if fault != "early end":
+            self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
+        self.wfile.write(body[: len(body) // 2] if fault in ("drop", "early end") else body)
 
     def log_message(self, *arguments):
         pass
@@ -98,21 +102,27 @@ def point_at(port, published, manifest):
 def server(published, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = point_at(server.server_port, published, tmp_path / "downloads.toml")
-        server.faults, server.requests = defaultdict(list), []
+        server.faults, server.requests, server.outage = defaultdict(list), [], None
         monkeypatch.setenv("REPRO_DOWNLOADS", str(tmp_path / "downloads.toml"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(download, "FIRST_PAUSE", 0.001)
+        monkeypatch.setattr(download, "LONGEST_PAUSE", 0.01)
         monkeypatch.chdir(tmp_path)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(download, "PATIENCE", 1.0)
+
+
 def test_paper_1_from_an_empty_folder_through_every_passing_fault(server, tmp_path):
     server.faults |= {
-        YJ: ["drop"] * 6,
+        YJ: ["drop", "early end"] * 3,
         CAPTIONS: [429, 503, "page", "drop", "no ranges"],
-        NAMES[1]: ["half a picture", 500],
+        NAMES[1]: ["half a picture", *[503] * 20],
     }
     result = run_cli("run", *TOKENS, "--yes")
     assert result.code == 0, result.err
@@ -166,11 +176,12 @@ def test_one_question_covers_both_papers(server, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("faults", "phrase"),
-    [([404], "HTTP 404"), ([503] * 5, "HTTP 503, 5 times"), (["page"] * 5, "a web page")],
+    [([404], "HTTP 404"), ([503] * 9999, "HTTP 503, for"), (["page"] * 4, "a web page")],
 )
-def test_a_lasting_fault_leaves_no_file_and_the_next_try_goes_on(server, tmp_path, faults, phrase):
+def test_a_lasting_fault_leaves_no_file_and_the_next_try_goes_on(server, tmp_path, faults, phrase, impatient):
     server.faults[YJ] = list(faults)
     run_cli("run", *TOKENS, "--yes").refuses(phrase, f"data/{YJ}")
+    server.faults.clear()
     assert [path.name for path in (tmp_path / "data").glob("*.zip")] == [CAPTIONS]
     assert run_cli("run", *TOKENS, "--yes").code == 0
     assert [name for name, _ in server.requests].count(CAPTIONS) == 1
@@ -189,8 +200,50 @@ def test_a_wrong_checksum_can_be_accepted_by_name(server, published, tmp_path):
     ("recipe", "files"),
     [(TOKENS, [YJ, CAPTIONS, "data/train2014"]), (CYCLE, ["task1/raw/val.de.gz", "data/flickr30k-images"])],
 )
-def test_with_no_network_it_says_which_files_to_put_where(server, published, tmp_path, recipe, files):
+def test_with_no_network_it_says_which_files_to_put_where(
+    server, published, tmp_path, recipe, files, impatient
+):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))  # ours, and not listening
         point_at(deaf.getsockname()[1], published, tmp_path / "downloads.toml")
-        run_cli("run", *recipe, "--yes").refuses("no answer", "put these files there", *files)
+        run_cli("run", *recipe, "--yes").refuses("Connection refused", "put these files there", *files)
+
+
+def test_a_lasting_outage_ends_the_whole_download(server, tmp_path, impatient):
+    server.outage = 503
+    wanted = [
+        download.Download(f"http://127.0.0.1:{server.server_port}/{n}", tmp_path / str(n), 9)
+        for n in range(99)
+    ]
+    server.files |= {f"/{n}": b"" for n in range(99)}
+    assert "HTTP 503" in download.Downloader().get_all(wanted)[0]
+    assert len(dict(server.requests)) <= download.PARALLEL
+
+
+def test_a_short_file_and_a_truncated_image_say_what_to_do(server, tmp_path):
+    server.faults[YJ] = ["half a picture"]
+    run_cli("run", *TOKENS, "--yes").refuses("it is short, with")
+    server.faults[NAMES[1]] = ["half a picture"] * 4
+    run_cli("run", *TOKENS, "--yes").refuses(f"kept as {NAMES[1]}.unverified", "image editor")
+
+
+@pytest.mark.parametrize("recipe", ["artificial-tokens", "artificial-tokens-released-code"])
+def test_a_trial_downloads_only_its_own_images(server, tmp_path, monkeypatch, recipe):
+    monkeypatch.setitem(TRIAL_IMAGES, "train", 2)
+    result = run_cli("run", recipe, *TOKENS[1:], "--trial", "--yes")
+    assert result.code == 0 and "ok      download: " in result.out, result
+    used = load(tmp_path / f"runs/{recipe}-trial/images.json")
+    assert {name for name, _ in server.requests} == {YJ, CAPTIONS, *used} and len(used) < len(NAMES)
+
+
+def test_doctor_without_the_data_gives_the_totals_in_a_screenful(server, tmp_path, monkeypatch):
+    small = {
+        key: size.model_copy(update={"images": [300, 9, 9]})
+        for key, size in paper_sizes("cycle-attn").items()
+    }
+    monkeypatch.setattr("repro.preflight.stand_in.paper_sizes", lambda paper: small)
+    one, three = (run_cli("doctor", *CYCLE, "--ops", "stock", "--seeds", seeds) for seeds in (1, 3))
+    assert three.code == 1 and len(three.out.splitlines()) < 20 and "127.0.0.1" not in three.out
+    assert all(f"in all, {topic}: " in three.out for topic in ("download", "disk", "memory", "time"))
+    disk = [float(re.search(r"disk: needs ([\d.]+) MB", result.out)[1]) for result in (one, three)]
+    assert 2 < disk[1] / disk[0] <= 3 and server.requests == [] and not (tmp_path / "runs").exists()

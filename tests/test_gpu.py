@@ -8,11 +8,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from repro.backend import Backend
-from repro.framework import CPU, chainer
+from repro.framework import CPU, Device, chainer
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, Sizes, Texts
 from repro.ops import adam, attention, cells, convolution, softmax
 from repro.ops.backend import FusedBackend
+from repro.preflight.estimate import Needs
 from repro.vision import table
 from repro.vision.extraction import IMAGES_PER_BATCH
 from repro.vision.resnet import build_resnet, extract
@@ -53,13 +54,42 @@ def test_resnet_agrees_and_its_batch_shrinks_to_fit(backend):
         pool.set_limit(size=0)
 
 
-@pytest.mark.parametrize("share", [0.5, 0.0], ids=["resident", "streamed"])
+@pytest.mark.parametrize("free", [1 << 30, 0], ids=["resident", "streamed"])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
-def test_features_reach_the_device(share, dtype, backend, monkeypatch):
-    monkeypatch.setattr(table, "SHARE_OF_GPU", share)
-    stored = dict(zip("abc", np.random.default_rng(0).standard_normal((3, 2, 4)).astype(dtype), strict=True))
+def test_features_reach_the_device(free, dtype, backend, monkeypatch):
+    monkeypatch.setattr(Device, "free_bytes", lambda device: free)
+    values = np.random.default_rng(0).standard_normal((3, 2, 4)) * [
+        1,
+        1e-3,
+        1e-5,
+        2e-7,
+    ]  # subnormal halves too
+    stored = dict(zip("abc", values.astype(dtype), strict=True))
     features = table.FeatureTable(stored, {name.upper(): name for name in stored}, backend)
     assert np.array_equal(features[["C", "A", "C"]].get(), np.array([stored[n] for n in "cac"], np.float32))
+    assert features.leave_the_device() == bool(free)
+
+
+def test_kernels_flush_subnormal_floats():
+    assert (DEVICE.xp.asarray(np.float32([1e-30])) * np.float32(1e-10)).get() == 0 < np.float32(1e-30) * 1e-10
+
+
+@pytest.mark.parametrize(
+    ("card", "jobs", "stays"), [(39, 1, True), (39, 2, False), (78, 2, True), (78, 3, False)]
+)
+def test_paper_2s_features_stay_if_they_fit_into_the_jobs_share(card, jobs, stays, monkeypatch):
+    tried = []
+
+    def upload(*arguments):
+        tried.append(True)
+        raise MemoryError
+
+    monkeypatch.setattr(DEVICE.xp.cuda.runtime, "memGetInfo", lambda: (card * 10**9, card * 10**9))
+    monkeypatch.setattr(table.FeatureTable, "_upload", upload)
+    DEVICE.give_back_memory()
+    stored, names = {"a": np.ones((196, 2048), np.float16)}, dict.fromkeys(map(str, range(31_014)), "a")
+    features = table.FeatureTable(stored, names, Backend(Device(DEVICE.gpu, jobs)))
+    assert bool(tried) == stays and features.fetch(["7"]).all()  # a failed upload ends in streaming
 
 
 def run(name, out, *options):
@@ -127,7 +157,7 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
 )
 def test_doctor_finds_a_fault_in_each_part(module, name, right, wrong, phrase, tmp_path, monkeypatch):
     rewrite_kernel(monkeypatch, module, name, right, wrong)
-    monkeypatch.setattr("repro.commands.doctor.check_resources", lambda *arguments, timed: [])  # slow here
+    monkeypatch.setattr("repro.preflight.outlook.Outlook.needs", lambda *arguments: Needs())  # slow here
     result = run_cli("doctor", *RUNS["cycle"], "--rows", "soft-attn", "--device", "gpu", "--out", tmp_path)
     assert result.code == 1 and "FAILED  cycle-attn-demo, ops" in result.out and phrase in result.out, result
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from repro.data.corpus import shuffled_as_in_2017, split_as_in_2017
 from repro.data.folder import DataFolder
 from repro.data.pixels import load_pixels
+from repro.data.selection import Selection
 from repro.metrics.bleu import bleu
 from repro.metrics.cleaning import clean
 from repro.metrics.scoring import METRICS, Texts, cleaned, measure, scores
@@ -58,9 +59,8 @@ def test_preprocessing(oracle, language, tmp_path):
         f"text.min_count={case['cut']}",
     ]
     recipe, paper = load_recipe("artificial-tokens", changes), PAPERS["artificial-tokens"]
-    data = CocoFiles(recipe, CorpusSource(DataFolder(tmp_path), None, {code: TOKENIZER[language]})).dataset(
-        code, code
-    )
+    source = CorpusSource(DataFolder(tmp_path), Selection(), {code: TOKENIZER[language]})
+    data = CocoFiles(recipe, source).dataset(code, code, source.selection)
     vocabulary = paper.vocabularies(recipe, paper.jobs(recipe)[code], {code: data})["words"]
 
     output = case["output"]

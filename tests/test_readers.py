@@ -21,6 +21,7 @@ from repro.data.folder import DataFolder, Entry
 from repro.data.multi30k import file_names, multi30k_dataset, read_multi30k
 from repro.data.pixels import decode_image
 from repro.data.scenes import scenes_folder
+from repro.data.selection import Selection
 from repro.errors import InputError
 from repro.papers import load_recipe
 from repro.pipeline.plan import Plan
@@ -238,7 +239,7 @@ def test_real_multi30k_has_the_known_counts(real_data):
     assert corpus.not_the_papers == []
     assert [check.ours for check in corpus.checks] == [29_000, 1_014, 1_000]
     raw = read_multi30k(DataFolder(real_data), "multi30k", 1, "de")
-    german = multi30k_dataset(raw, "de", "no-punctuation", None)
+    german = multi30k_dataset(raw, "de", "de", "no-punctuation", Selection())
     assert (sum(map(len, german.training_captions())), german.skipped) == (322_278, 2)
 
 

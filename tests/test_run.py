@@ -320,8 +320,6 @@ def test_doctor(tmp_path, monkeypatch):
     monkeypatch.setattr(checks, "free_disk", lambda path: 1000)
     assert run_cli("doctor", *TINY_TOKENS, "--out", tmp_path).code == 1
     run_cli("run", *TINY_TOKENS, "--out", tmp_path).refuses("of 1.0 kB free")
-    ailing = run_cli("doctor", "cycle-attn", "--data", tmp_path, "--device", "cpu")
-    assert ailing.code == 1 and "train.en" in ailing.out and "weights timm/resnet152.tv_in1k" in ailing.out
 
 
 def test_a_newer_format_is_refused(tokens_run, tmp_path):

@@ -51,6 +51,9 @@ def files(tmp_path):
 def test_equal_to_the_toolkit_under_a_german_locale_and_a_path_with_spaces(files, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(java.java_program()).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Dfile.encoding=UTF-8")
+    # The toolkit's own class fails under a path with a space, and then hangs.
+    plain = shutil.copytree(TOOLKIT, tmp_path / "tools", ignore=shutil.ignore_patterns("spice", "tmp*"))
+    monkeypatch.setattr("pycocoevalcap.meteor.meteor.__file__", str(plain / "meteor/meteor.py"))
     sides = dict(enumerate(REFERENCES)), {id: [text] for id, text in enumerate(CANDIDATES)}
     texts = [
         PTBTokenizer().tokenize({id: [{"caption": t} for t in ts] for id, ts in side.items()})
@@ -62,7 +65,7 @@ def test_equal_to_the_toolkit_under_a_german_locale_and_a_path_with_spaces(files
         Meteor().compute_score(*texts)[0],
     ]
 
-    moved = shutil.copytree(TOOLKIT, tmp_path / "my tools", ignore=shutil.ignore_patterns("spice", "tmp*"))
+    moved = plain.rename(tmp_path / "my tools")
     monkeypatch.setattr(pycocoevalcap, "__path__", [str(moved)])
     monkeypatch.setenv("_JAVA_OPTIONS", "-Duser.language=de -Duser.country=DE")
     monkeypatch.setenv("LC_ALL", "de_DE.UTF-8")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from repro.cli import handlers
 from repro.cli.arguments import build_parser
-from repro.errors import GOES_ON, USER_ERRORS, explain
+from repro.errors import GOES_ON, RESUMING, USER_ERRORS, explain
 from repro.progress import console, log_to_console
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -26,13 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return getattr(handlers, arguments.command)(arguments)
     except KeyboardInterrupt:
-        console.print(f"interrupted. {GOES_ON}")
+        console.print(f"interrupted. {GOES_ON}" if arguments.command in RESUMING else "interrupted.")
         return INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = None
         return INTERRUPTED
     except USER_ERRORS as error:
-        console.print(f"error: {explain(error)}")
+        console.print(f"error: {explain(error, arguments.command)}")
         return BAD_INPUT
     finally:
         signal.signal(signal.SIGTERM, before)

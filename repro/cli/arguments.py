@@ -100,6 +100,9 @@ def build_parser() -> ArgumentParser:
     run.add_argument("recipes", nargs="*", default=["demo"], metavar="RECIPE", help=f"{RECIPES} (default)")
     _add_run_options(run)
     _add_download_options(run)
+    run.add_argument(
+        "--trial", action="store_true", help="try every stage on a few images, and estimate the whole run"
+    )
     where = run.add_mutually_exclusive_group()
     where.add_argument("--jobs", type=count, default=1, metavar="N", help="train N models side by side")
     where.add_argument(

@@ -1,7 +1,7 @@
 """One function for each command. Each imports what it needs, so that comparing never loads Chainer."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from repro.errors import InputError
@@ -10,9 +10,12 @@ from repro.progress import console, log
 
 CHECK_FAILED = 1
 AFTER_THE_DEMO = """\
-That was the demo, on drawn scenes. This reproduces the papers, and says first what it would download:
+That was the demo, on drawn scenes. This tries the papers' data, and says first what it would download:
 
-    scripts/reproduce_table1.sh all --data data --seeds 3      (or: repro run ...)"""
+    scripts/reproduce_table1.sh all --data data --seeds 3 --trial      (or: repro run ...)"""
+AFTER_THE_TRIAL = """\
+The trial went through. Its scores mean nothing.
+The same command without --trial is the whole run, with {seeds} seed(s):"""
 
 
 def _overrides(arguments: Namespace) -> list[str]:
@@ -25,23 +28,41 @@ def _fail(problems: Sequence[str]) -> int:
     return CHECK_FAILED if problems else 0
 
 
+def _show(findings: Iterable[tuple[str, str, bool]]) -> bool:
+    """Return whether all are well."""
+    healthy = True
+    for topic, text, ok in findings:
+        print(f"{'ok' if ok else 'FAILED':6}  {topic}: " + text.replace("\n", "\n" + " " * 8))
+        healthy = healthy and ok
+    return healthy
+
+
 def run(arguments: Namespace) -> int:
-    from repro.commands.run import choose_executor, plan_runs, run_all
+    from repro.commands import trial
+    from repro.commands.run import choose_executor, load_recipes, plan_runs, run_all
     from repro.preflight.fetch import Consent
     from repro.report.formats import render
 
-    states = plan_runs(
-        arguments.recipes, _overrides(arguments), arguments.data, arguments.out, arguments.seeds
-    )
+    recipes = load_recipes(arguments.recipes, _overrides(arguments))
+    states = wholes = plan_runs(recipes, arguments.data, arguments.out, arguments.seeds)
     consent = Consent(arguments.yes, arguments.flickr_mirror, arguments.accept_checksum)
     executor = choose_executor(arguments.jobs, arguments.slurm, arguments.device, arguments.ops)
     command = ["repro", *(word.encode(errors="replace").decode() for word in arguments.argv)]
+    if arguments.trial:
+        states = [trial.plan_trial(recipe, arguments.data, arguments.out) for recipe in recipes]
     failures = []
     for folder, table in run_all(states, consent, executor, arguments.device, arguments.ops, command):
         print(render(table, "text"))
         log.info(f"the report is {folder.path / 'report.html'}\n")
         failures += [f"{table.name}, {job}: {cause}" for job, cause in table.failures.items()]
-    if all(state.plan.recipe.data.scenes for state in states):
+    if arguments.trial and not failures:
+        for checked, problems in map(trial.archive_and_verify, states):
+            print("\n".join(checked), end="\n\n")
+            failures += problems
+        if not failures:
+            print(AFTER_THE_TRIAL.format(seeds=max(len(state.plan.seeds) for state in wholes)))
+            _show(trial.estimate_whole(wholes, states, executor, arguments.device))
+    elif all(recipe.data.scenes for recipe in recipes):
         print(AFTER_THE_DEMO)
     return _fail(failures)
 
@@ -104,16 +125,11 @@ def fetch(arguments: Namespace) -> int:
 
 def doctor(arguments: Namespace) -> int:
     from repro.commands.doctor import diagnose
-    from repro.commands.run import plan_runs
+    from repro.commands.run import load_recipes, plan_runs
 
-    states = plan_runs(
-        arguments.recipes, _overrides(arguments), arguments.data, arguments.out, arguments.seeds
-    )
-    healthy = True
-    for topic, text, ok in diagnose(states, arguments.device, arguments.ops):
-        print(f"{'ok' if ok else 'FAILED':6}  {topic}: " + text.replace("\n", "\n" + " " * 8))
-        healthy = healthy and ok
-    return 0 if healthy else CHECK_FAILED
+    recipes = load_recipes(arguments.recipes, _overrides(arguments))
+    states = plan_runs(recipes, arguments.data, arguments.out, arguments.seeds)
+    return 0 if _show(diagnose(states, arguments.device, arguments.ops)) else CHECK_FAILED
 
 
 def caption(arguments: Namespace) -> int:

@@ -25,11 +25,12 @@ from repro.runs.working import is_locked
 
 # Only these and the jobs' outputs are copied, so photographs, references and a user's own files stay behind.
 COPIED = ("paper.json", "splits.json", "images.json")
+IN_ANY_CODE = ("root", "user")  # as users' names these tell nothing, and a diff must still apply
 
 
 def _scrub_diff(attempt: Conditions) -> None:
     if attempt.diff:
-        attempt.diff = without_identity(attempt.diff)
+        attempt.diff = without_identity(attempt.diff, IN_ANY_CODE)
 
 
 def _published(record: RunRecord, run: RunFolder, scrub: Callable[[str], str]) -> RunRecord:
@@ -65,7 +66,7 @@ def _copy_run(results: Results, copy: Path) -> None:
     latest = results.origins.attempts[-1]
     write_text(copy / "requirements.txt", requirements(latest))
     if latest.diff:
-        write_text(copy / "changes.diff", diff := without_identity(latest.diff))
+        write_text(copy / "changes.diff", diff := without_identity(latest.diff, IN_ANY_CODE))
         if diff != latest.diff:
             log.warning("private names were taken out of changes.diff, so it may no longer apply as it is")
 

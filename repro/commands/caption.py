@@ -10,7 +10,7 @@ from repro.backend import Backend
 from repro.data.folder import Entry
 from repro.data.images import MAX_IMAGE_BYTES
 from repro.data.pixels import decode_image, square
-from repro.errors import InputError, refuse_any
+from repro.errors import InputError, advising, refuse_any
 from repro.framework import Device
 from repro.papers.artificial_tokens.authors_files import load_authors_model, read_words
 from repro.papers.model_file import SavedModel, load_model
@@ -25,7 +25,7 @@ from repro.preflight.self_check import (
 )
 from repro.recipe.settings import is_hub_name
 from repro.report.attention import draw_attention
-from repro.text.languages import canonical_language
+from repro.text.languages import canonical_language, main_language
 from repro.vision.extraction import IMAGES_PER_BATCH, STORED, Extractor, check_images, decode_input
 from repro.vision.weights import SEEDED, load_weights, locate_weights, recall_weights, remember_weights
 
@@ -60,7 +60,8 @@ def _weights_of(model: SavedModel, chosen: str | None) -> Path | None:
         raise InputError(
             "this model's ResNet cannot be found. Give its file with --weights, or give .npz features."
         )
-    path = locate_weights(chosen, Path())
+    with advising("Or give their file with --weights."):
+        path = locate_weights(chosen, Path())
     if digest not in (STORED, remember_weights(path)):
         raise InputError(
             f"the model was trained on features of other weights than {chosen}. Give its own with --weights."
@@ -74,6 +75,8 @@ def _languages(model: SavedModel, chosen: str | None) -> list[str]:
         return model.captioner.main_languages
     if canonical_language(chosen) in known or known == [""]:  # a monolingual 2017 decoder names no language
         return [canonical_language(chosen)]
+    if main_language(chosen) in known:
+        return [main_language(chosen)]
     raise InputError(f"this model does not write {chosen}. Its languages are {', '.join(known)}.")
 
 

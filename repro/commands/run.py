@@ -16,10 +16,12 @@ from repro.pipeline.resuming import open_state
 from repro.pipeline.stages import Executor, run_stages
 from repro.pipeline.state import RunState
 from repro.preflight.checks import Finding, check_files, check_resources, describe_device
+from repro.preflight.estimate import estimate_needs
 from repro.preflight.fetch import Consent, fetch_data
 from repro.preflight.self_check import choose_backend, run_checks
 from repro.progress import log
 from repro.recipe.loading import expand_groups
+from repro.recipe.settings import Recipe
 from repro.runs.folder import RunFolder
 from repro.runs.provenance import conditions
 from repro.runs.records import Attempt
@@ -27,12 +29,16 @@ from repro.runs.working import keeping_lines
 from repro.verdict.table import Table
 
 
-def plan_runs(
-    sources: Sequence[str], overrides: Sequence[str], data: Path, out: Path, seeds: Sequence[int] | None
-) -> list[RunState]:
+def load_recipes(sources: Sequence[str], overrides: Sequence[str]) -> list[Recipe]:
     recipes = [load_recipe(source, overrides) for source in expand_groups(sources)]
     if len({recipe.name for recipe in recipes}) < len(recipes):
         raise InputError("two of the recipes have one name, and so one folder. Give each its own name.")
+    return recipes
+
+
+def plan_runs(
+    recipes: Sequence[Recipe], data: Path, out: Path, seeds: Sequence[int] | None
+) -> list[RunState]:
     states = []
     for recipe in recipes:
         states.append(open_state(recipe, data, seeds, RunFolder(out / recipe.name)))
@@ -65,7 +71,8 @@ def _preflight(state: RunState, device: Device, ops: str, executor: Executor) ->
     backend = choose_backend(ops, device, run_checks(plan, jobs, images) if executor.local else [])
     if backend.self_check and backend.self_check.passed:
         log.info(f"{name}, ops: {backend.self_check.detail}")
-    _require(name, check_resources(state, backend, executor.jobs_at_once, timed=executor.local))
+    needs = estimate_needs(state, backend, executor.local, len(images))
+    _require(name, check_resources(needs, device, executor.jobs_at_once, executor.local))
     return backend
 
 

@@ -1,16 +1,24 @@
 """`repro score`: a results file against a COCO caption file."""
 
+import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from repro.data.coco import images_with_results, read_captions, read_results
 from repro.data.folder import Entry
-from repro.errors import InputError
-from repro.metrics.scoring import METRICS, Texts, cleaned, measure, scores, signature
+from repro.errors import InputError, advising, refuse_any
+from repro.metrics.cleaning import clean
+from repro.metrics.java import ScorerError
+from repro.metrics.scoring import METRICS, Texts, measure, scores, signature
+from repro.metrics.text_checks import deleted_letters, one_token_each, unmatched_capitals, unmatched_markers
 from repro.progress import log
-from repro.text.languages import canonical_language
+from repro.text.languages import main_language
 from repro.text.tokenizers import TOKENIZERS, tokenizer_name
+
+LONGEST_MEAN_WORD = 3  # in characters; TinySegmenter's words have under 2
+SPACE_IN_JAPANESE = re.compile(r"(?<=[^\x00-\x7f])\s+|\s+(?=[^\x00-\x7f])")
 
 
 class Scored(NamedTuple):
@@ -18,6 +26,51 @@ class Scored(NamedTuple):
     images: int
     skipped_references: int
     signature: str
+
+
+def _is_segmented(japanese: Sequence[str]) -> bool:
+    """By the length of what stands between spaces, so that a stray one changes nothing."""
+    pieces = [piece for text in japanese for piece in text.split() if not piece.isascii()]
+    return sum(map(len, pieces)) <= LONGEST_MEAN_WORD * len(pieces) and any(
+        len(t.split()) > 1 for t in japanese
+    )
+
+
+def _tokenised(texts: Texts, tokenizer: str) -> Texts:
+    def tokens(text: str) -> str:
+        return text if tokenizer == "none" else " ".join(TOKENIZERS[tokenizer](text))
+
+    references, candidates = texts
+    if tokenizer == "tinysegmenter" and not _is_segmented(candidates):
+        log.warning("the results are not segmented, so they are segmented as the references are")
+        references = [[SPACE_IN_JAPANESE.sub("", text) for text in each] for each in references]
+        candidates = [tokens(SPACE_IN_JAPANESE.sub("", text)) for text in candidates]
+    return Texts([list(map(tokens, each)) for each in references], candidates)
+
+
+def _flat(references: Sequence[Sequence[str]]) -> list[str]:
+    return [text for each in references for text in each]
+
+
+def _cleaned(raw: Texts, tokenizer: str, protocol: str) -> Texts:
+    """Warns of what the protocol mistreats."""
+    texts = _tokenised(raw, tokenizer)
+    before = _flat(texts.references)
+    after = clean([*before, *texts.candidates], protocol)
+    references, results = after[: len(before)], after[len(before) :]
+    hint = "pass --lang ja"
+    for warning in (
+        *one_token_each(references, "references", hint),
+        *one_token_each(results, "results", hint),
+        *deleted_letters([*before, *texts.candidates], after, "captions"),
+        *unmatched_capitals(references, results),
+        *unmatched_markers(_flat(raw.references), raw.candidates),
+    ):
+        log.warning(f"{warning}.")
+    stream = iter(references)
+    return Texts(
+        [[text for text in islice(stream, len(each)) if text.strip()] for each in raw.references], results
+    )
 
 
 def score_files(
@@ -37,25 +90,20 @@ def score_files(
         captions = {id: texts for id, texts in captions.items() if id in present}
     hint = "" if subset else "--subset leaves out the images that have none."
     candidates = read_results(Entry(results_path), captions, hint)
-    japanese = canonical_language(language) == "jp"
-    tokenizer = (
-        "tinysegmenter" if japanese else tokenizer_name("treebank") if protocol == "original" else "none"
-    )
-
-    def tokenised(text: str) -> str:
-        return text if tokenizer == "none" else " ".join(TOKENIZERS[tokenizer](text))
-
-    if japanese and not any(" " in text.strip() for text in candidates):
-        log.warning("the results hold no spaces, so they are segmented as the references are")
-        candidates = list(map(tokenised, candidates))
-    references = [[tokenised(text) for text in texts if text.strip()] for texts in captions.values()]
-    if (
-        empty := [id for id, texts in zip(captions, references, strict=True) if not texts]
-        if captions
-        else ["any"]
-    ):
-        raise InputError(f"{references_path} has no caption text for image {empty[0]}. Mend the file.")
-    (statistics,) = measure(cleaned([Texts(references, candidates)], protocol), metrics)
+    if not captions:
+        raise InputError(f"{references_path} has no captions. Mend the file.")
+    raw = Texts(list(captions.values()), candidates)
+    tokenizer = tokenizer_name("treebank") if protocol == "original" else "none"
+    tokenizer = "tinysegmenter" if main_language(language) == "jp" else tokenizer
+    with advising("--protocol original needs no Java, unless --metrics has meteor.", ScorerError):
+        texts = _cleaned(raw, tokenizer, protocol)
+        references = texts.references
+        refuse_any(
+            [f"image {id}" for id, each in zip(captions, references, strict=True) if not each],
+            f"{references_path} has no caption text that outlasts cleaning for",
+            "Give each a caption with words in it, or take it out of both files.",
+        )
+        (statistics,) = measure([texts], metrics)
     return Scored(
         scores(statistics, metrics),
         images=len(candidates),

@@ -1,5 +1,6 @@
 """COCO's caption format and its results format."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from repro.data.corpus import ImageId, caption_problem, image_id
 from repro.data.folder import Entry
 from repro.errors import InputError, refuse_any
 from repro.files import parse_json
+
+CAPTIONS_FORM = """COCO's JSON: {"images": [{"id", "file_name"}], "annotations": [{"image_id", "caption"}]}"""
+RESULTS_FORM = """COCO's JSON of results: [{"image_id", "caption"}]"""
 
 
 @dataclass(frozen=True)
@@ -34,23 +38,33 @@ def _captions_by_image(items: Sequence[Any], kind: str, problems: list[str]) -> 
     return captions
 
 
+def _read_json(entry: Entry, form: str) -> Any:
+    """A sound file of another form is not called damaged."""
+    text = entry.text()
+    if text.strip() and (text.lstrip()[0] not in "{[" or re.match(r"\s*\{.*\}\s*\n\s*\{", text[:100_000])):
+        raise InputError(f"{entry} is in another form than one JSON document. Convert it to {form}.")
+    return parse_json(text, entry)
+
+
 def read_captions(entry: Entry, need_file_names: bool = True) -> CaptionFile:
-    document = parse_json(entry.text(), entry)
+    document = _read_json(entry, CAPTIONS_FORM)
     annotations, images = _field(document, "annotations"), _field(document, "images")
+    if not annotations and isinstance(images, list) and any(_field(image, "sentences") for image in images):
+        raise InputError(f"{entry} is in Karpathy's form. Convert it to {CAPTIONS_FORM}.")
     if not isinstance(annotations, list) or not (
         isinstance(images, list) or (not images and not need_file_names)
     ):
-        raise InputError(f'{entry} lacks the lists "images" and "annotations". Give a COCO caption file.')
+        lacking = "images" if isinstance(annotations, list) else "annotations"
+        raise InputError(f'{entry} lacks the list "{lacking}". Give {CAPTIONS_FORM}.')
     problems: list[str] = []
-    captions, names = _captions_by_image(annotations, "annotation", problems), {}
+    captions = _captions_by_image(annotations, "annotation", problems)
+    names: dict[ImageId, str] = {}
     for number, image in enumerate(images or (), 1):
         id, name = image_id(_field(image, "id")), _field(image, "file_name")
         if id is None or (need_file_names and not (isinstance(name, str) and name.isprintable() and name)):
             problems.append(f"image {number} needs an id and a file_name")
-        elif id in names:
-            problems.append(f"image {id} is listed twice")
-        else:
-            names[id] = name
+        elif (first := names.setdefault(id, name)) is not name and first != name:
+            problems.append(f"image {id} is listed twice, as {first} and as {name}")
     if need_file_names:
         problems += [
             f"image {id} has captions, but is not in the list of images" for id in captions if id not in names
@@ -63,9 +77,9 @@ def read_captions(entry: Entry, need_file_names: bool = True) -> CaptionFile:
 
 
 def _results_by_image(entry: Entry, problems: list[str]) -> dict[ImageId, list[str]]:
-    items = parse_json(entry.text(), entry)
+    items = _read_json(entry, RESULTS_FORM)
     if not isinstance(items, list):
-        raise InputError(f'{entry} is not a list of {{"image_id", "caption"}}. Give a COCO results file.')
+        raise InputError(f"{entry} is not a list. Give {RESULTS_FORM}.")
     return _captions_by_image(items, "result", problems)
 
 

@@ -1,11 +1,14 @@
 """Downloads that run in parallel, resume, retry and are checked. A file gets its name only when whole."""
 
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import requests
+import tenacity
 import urllib3
 
 from repro.data.images import MAX_IMAGE_BYTES
@@ -13,11 +16,13 @@ from repro.data.pixels import decode_image
 from repro.errors import InputError
 from repro.files import file_digest
 from repro.processes import thread_pool
-from repro.progress import progress_bar
+from repro.progress import log, progress_bar
 
-PARALLEL, ATTEMPTS = 8, 5
-FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0  # seconds; it doubles
-TIMEOUTS = 4, 60  # to connect, and between two packets
+PARALLEL = 8
+PATIENCE = 150.0  # seconds without a new byte of a file
+WRONG_ANSWERS = 4  # a server that sends the wrong thing will hardly change its mind
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0  # seconds; it doubles
+TIMEOUTS = 10, 30  # to connect, and between two packets
 TRY_AGAIN = (408, 425, 429, 500, 502, 503, 504)
 
 
@@ -30,10 +35,30 @@ class Download:
     hash_source: str | None = None  # who published the hash, if not the file's maker
 
 
-class _Retry(Exception):
-    def __init__(self, cause: str, pause: float = 0.0, unreachable: bool = False) -> None:
+class _Outage(Exception):
+    """A fault of the network or the server, which may pass."""
+
+    def __init__(self, cause: str, retry_after: float = 0.0) -> None:
         super().__init__(cause)
-        self.pause, self.unreachable = pause, unreachable
+        self.retry_after = retry_after
+
+
+class _WrongAnswer(Exception):
+    """Something other than the file came."""
+
+
+def _cause(error: BaseException) -> str:
+    """The first error of the chain, which names the certificate, the host or the refusal."""
+    proxy = " (through the proxy)" if isinstance(error, requests.exceptions.ProxyError) else ""
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    return f"{str(error) or type(error).__name__}{proxy}"
+
+
+def _retry_after(response: requests.Response) -> float:
+    with suppress(urllib3.exceptions.InvalidHeader):
+        return urllib3.Retry().get_retry_after(response.raw) or 0.0
+    return 0.0
 
 
 def _size(path: Path) -> int:
@@ -44,6 +69,7 @@ class Downloader:
     def __init__(self, accepted: Collection[str] = ()) -> None:
         self.accepted = {digest.lower() for digest in accepted}
         self._stop, self._local = threading.Event(), threading.local()
+        self._last_byte, self._warned = time.monotonic(), set[str]()
 
     def _transfer(self, download: Download, part: Path, report: Callable[[int], None]) -> None:
         session = vars(self._local).setdefault("session", requests.Session())
@@ -52,17 +78,20 @@ class Downloader:
         try:
             response = session.get(download.url, headers=headers, stream=True, timeout=TIMEOUTS)
         except requests.RequestException as error:
-            raise _Retry(f"no answer ({type(error).__name__})", unreachable=True) from error
+            if "CERTIFICATE_VERIFY_FAILED" in (cause := _cause(error)):
+                self._stop.set()
+                raise InputError(f"{cause}. REQUESTS_CA_BUNDLE names other certificates to trust") from error
+            raise _Outage(f"no answer: {cause}") from error
         with response:
-            status, wait = response.status_code, response.headers.get("Retry-After", "")
+            status = response.status_code
             if status == 416:  # nothing lies beyond what we have
                 return
             if status in TRY_AGAIN:
-                raise _Retry(f"HTTP {status}", float(wait) if wait.isdecimal() else 0)
+                raise _Outage(f"HTTP {status}", _retry_after(response))
             if status not in (200, 206):
                 raise InputError(f"HTTP {status}")
             if "html" in response.headers.get("Content-Type", ""):
-                raise _Retry("the server sent a web page in place of the file")
+                raise _WrongAnswer("the server sent a web page in place of the file")
             try:
                 with part.open("ab" if status == 206 else "wb") as stream:
                     while not self._stop.is_set() and (
@@ -70,31 +99,41 @@ class Downloader:
                     ):
                         stream.write(piece)
                         report(stream.tell())
+                        if stream.tell() > 1 << 20:  # more than an error page
+                            self._last_byte = time.monotonic()
                         if stream.tell() > 2 * download.size + MAX_IMAGE_BYTES:
                             part.unlink()
                             raise InputError("the file is far larger than it should be")
             except urllib3.exceptions.HTTPError as error:
-                raise _Retry("the connection broke") from error
+                raise _Outage(f"the connection broke: {_cause(error)}") from error
+            # Without a length, an early end looks like the file's end.
+            if download.sha256 and "Content-Length" not in response.headers and _size(part) < download.size:
+                raise _Outage(f"it ended short, after {_size(part):,} of {download.size:,} bytes")
 
     def _check(self, download: Download, part: Path, aside: Path) -> None:
         with part.open("rb") as stream:
             is_page = stream.read(200).lstrip().lower().startswith((b"<!doctype", b"<html"))
         if is_page:
             part.unlink()
-            raise _Retry("the server sent a web page in place of the file")
+            raise _WrongAnswer("the server sent a web page in place of the file")
         if download.sha256 is None:
             try:
                 decode_image(part.read_bytes(), "it arrived damaged", upright=False)
             except InputError as error:
-                part.unlink()
-                raise _Retry(str(error)) from error
+                part.replace(aside)
+                raise _WrongAnswer(
+                    f"{error}. It is kept as {aside.name}. If the server has no better one, open that in an "
+                    f"image editor, and save it as {download.target.name}"
+                ) from error
         elif (digest := file_digest(part)) not in {download.sha256, *self.accepted}:
             part.replace(aside)
             origin = (
                 f" That hash is second-hand, from {download.hash_source}." if download.hash_source else ""
             )
+            short = f"it is short, with {_size(aside):,} of {download.size:,} bytes, and "
             raise InputError(
-                f"its sha256 is not {download.sha256}.{origin} It is kept as {aside.name}. "
+                f"{short * (_size(aside) < download.size)}its sha256 is not {download.sha256}.{origin} "
+                f"It is kept as {aside.name}. "
                 f"Run again to download it anew, or take it as it is with --accept-checksum {digest}"
             )
 
@@ -106,24 +145,57 @@ class Downloader:
         if self.accepted and aside.exists() and file_digest(aside) in self.accepted:
             aside.replace(target)
             return None
-        failures, furthest = 0, _size(part)
-        while not self._stop.is_set():
-            try:
-                self._transfer(download, part, report)
-                if not self._stop.is_set():
-                    self._check(download, part, aside)
-                    part.replace(target)
-                    return None
-            except InputError as error:
-                return f"{download.url}: {error}"
-            except _Retry as retry:
-                failures, furthest = 1 if _size(part) > furthest else failures + 1, max(furthest, _size(part))
-                if failures == ATTEMPTS:
-                    if retry.unreachable:  # the other files would each wait as long
-                        self._stop.set()
-                    return f"{download.url}: {retry}, {ATTEMPTS} times"
-                self._stop.wait(min(LONGEST_PAUSE, max(retry.pause, FIRST_PAUSE * 2 ** (failures - 1))))
+        try:
+            for attempt in self._attempts(part):
+                with attempt:
+                    if self._stop.is_set():
+                        return None
+                    self._transfer(download, part, report)
+                    if not self._stop.is_set():
+                        self._check(download, part, aside)
+                        part.replace(target)
+                        aside.unlink(missing_ok=True)
+                        self._last_byte = time.monotonic()
+        except (InputError, _Outage, _WrongAnswer) as error:
+            if time.monotonic() - self._last_byte > PATIENCE / 2:
+                self._stop.set()  # nothing is arriving, and the other files would each wait as long
+            tried = f", for {PATIENCE:.0f} seconds" if isinstance(error, _Outage) else ""
+            return f"{download.url}: {error}{tried}"
         return None
+
+    def _pause(self, seconds: float) -> None:
+        self._stop.wait(seconds)
+
+    def _attempts(self, part: Path) -> tenacity.Retrying:
+        """They go on as long as the file grows."""
+        furthest, grew_at, wrong_answers = _size(part), time.monotonic(), 0
+        backoff = tenacity.wait_exponential(FIRST_PAUSE, LONGEST_PAUSE)
+
+        def fault(state: tenacity.RetryCallState) -> BaseException | None:
+            return state.outcome.exception() if state.outcome else None
+
+        def give_up(state: tenacity.RetryCallState) -> bool:
+            nonlocal furthest, grew_at, wrong_answers
+            if _size(part) > furthest:
+                furthest, grew_at = _size(part), time.monotonic()
+            wrong_answers += isinstance(fault(state), _WrongAnswer)
+            return wrong_answers == WRONG_ANSWERS or time.monotonic() - grew_at > PATIENCE
+
+        def warn(state: tenacity.RetryCallState) -> None:
+            if state.attempt_number == 3 and (cause := str(fault(state))) not in self._warned:
+                self._warned.add(cause)
+                log.warning(f"{part.stem}: {cause}. Trying again for up to {PATIENCE:.0f} seconds")
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type((_Outage, _WrongAnswer)),
+            stop=give_up,
+            wait=lambda state: max(
+                backoff(state), min(getattr(fault(state), "retry_after", 0), PATIENCE / 2)
+            ),
+            sleep=self._pause,
+            before_sleep=warn,
+            reraise=True,
+        )
 
     def get_all(self, downloads: Sequence[Download]) -> list[str]:
         """Return what went wrong."""

@@ -1,33 +1,24 @@
-"""Finds files in the user's data folder, in their usual layouts and inside zips, without copying."""
+"""Finds files in the user's data folder, in their usual layouts and inside zips."""
 
 import gzip
-import unicodedata
+import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path, PurePosixPath
+from itertools import product
+from pathlib import Path
 from typing import Any
 
+from repro.data.packed import TAR_SUFFIXES, open_member, unpacked, zip_members
 from repro.errors import InputError
 from repro.files import MAX_TEXT_BYTES, decode, read_limited
 
 # Folders under the data folder in which people keep these data sets.
 USUAL_PARENTS = ("", "annotations", "images", "coco", "coco/annotations", "coco/images", "flickr30k")
-
-
-@cache
-def _open_zip(path: Path, version: tuple[int, int]) -> zipfile.ZipFile:
-    return zipfile.ZipFile(path)
-
-
-def open_zip(path: Path) -> zipfile.ZipFile:
-    """Kept open: reading the directory of train2014.zip takes a second."""
-    try:
-        return _open_zip(path, (path.stat().st_mtime_ns, path.stat().st_size))
-    except (zipfile.BadZipFile, OSError) as error:
-        raise InputError(f"{path} is not a whole zip file ({error}). Delete it, and get it again.") from error
+NO_IMAGE = re.compile(r"(^|/)(\.|__MACOSX/)|\.(part|unverified)$")
+KAGGLE_NAMES = {"flickr30k-images": ["flickr30k/Images"]}
 
 
 @dataclass(frozen=True)
@@ -42,8 +33,8 @@ class Entry:
 
     def read(self, limit: int) -> bytes:
         try:
-            stream: Any = open_zip(self.path).open(self.member) if self.member else self.path.open("rb")
-            with stream:
+            opened: Any = open_member(self.path, self.member) if self.member else self.path.open("rb")
+            with opened as stream:
                 plain: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
                 return read_limited(plain, self, limit)
         except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
@@ -53,15 +44,27 @@ class Entry:
         return decode(self.read(MAX_TEXT_BYTES), self)
 
 
-def name_key(name: str) -> str:
-    """Names match whatever their case and however their accents are composed."""
-    return unicodedata.normalize("NFC", name).lower()
+Listing = dict[str, Entry]  # by the path within a folder or zip
 
 
-def _members(path: Path) -> Iterator[str]:
-    return (
-        name for name in open_zip(path).namelist() if not name.startswith("__MACOSX") and name[-1:] != "/"
-    )
+def _list_folder(folder: Path) -> Listing:
+    paths, seen = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        seen.add(os.path.realpath(parent))
+        folders[:] = [name for name in folders if os.path.realpath(Path(parent, name)) not in seen]
+        paths += [Path(parent, name) for name in names]
+    return {path.relative_to(folder).as_posix(): Entry(path) for path in sorted(paths)}
+
+
+def _list_zip(path: Path) -> Listing:
+    return {member.replace("\\", "/").removeprefix("./"): Entry(path, member) for member in zip_members(path)}
+
+
+def _with_inner_folder(listing: Listing, name: str) -> list[Listing]:
+    """The files often lie in a further folder of the same name."""
+    listing = {path: entry for path, entry in listing.items() if not NO_IMAGE.search(path)}
+    inner = {path[len(name) + 1 :]: entry for path, entry in listing.items() if path.startswith(f"{name}/")}
+    return [each for each in (listing, inner) if each]
 
 
 class DataFolder:
@@ -82,7 +85,9 @@ class DataFolder:
         for path in filter(
             zipfile.is_zipfile, (z for place in self._places("") for z in sorted(place.glob("*.zip")))
         ):
-            if member := next((member for member in _members(path) if f"/{member}".endswith(endings)), None):
+            if member := next(
+                (member for member in zip_members(path) if f"/{member}".endswith(endings)), None
+            ):
                 return Entry(path, member)
         return None
 
@@ -93,16 +98,20 @@ class DataFolder:
             f"there is no {names[0]} in {self.root}. Put it there, or give its folder with --data."
         )
 
-    def list_folder(self, name: str) -> dict[str, Entry]:
-        """The files of a folder or zip of this name, by `name_key`. Loose files win."""
-        entries: dict[str, Entry] = {}
-        for spelling in dict.fromkeys([name, name.replace("-", "_")]):
-            for place in self._places(spelling):
-                for folder in filter(Path.is_dir, (place, place / place.name)):
-                    for path in sorted(folder.iterdir()):
-                        if not path.name.startswith(".") and path.suffix != ".part":
-                            entries.setdefault(name_key(path.name), Entry(path))
-            for path in filter(Path.is_file, self._places(spelling.removesuffix(".zip") + ".zip")):
-                for member in _members(path):
-                    entries.setdefault(name_key(PurePosixPath(member).name), Entry(path, member))
-        return entries
+    def listings(self, name: str) -> list[Listing]:
+        """Of each folder and zip of this name, the folders first. A tar file is the last resort."""
+        stem = next((name.removesuffix(end) for end in (".zip", *TAR_SUFFIXES) if name.endswith(end)), name)
+        spellings = dict.fromkeys([name, stem, stem.replace("-", "_"), *KAGGLE_NAMES.get(stem, ())])
+
+        def places(*suffixes: str) -> Iterator[tuple[Path, str]]:
+            for spelling, suffix in product(spellings, suffixes):
+                yield from ((path, Path(spelling).name) for path in self._places(spelling + suffix))
+
+        found = [(_list_folder(path), own) for path, own in places("") if path.is_dir()]
+        found += [(_list_zip(path), own) for path, own in places(".zip") if path.is_file()]
+        if listings := [each for pair in found for each in _with_inner_folder(*pair)]:
+            return listings
+        packed = (
+            (_list_folder(unpacked(path)), own) for path, own in places(*TAR_SUFFIXES) if path.is_file()
+        )
+        return _with_inner_folder(*next(packed, ({}, "")))

@@ -1,11 +1,13 @@
 """Multi30K: task 1 has one translation for each image, and task 2 five independent captions."""
 
 import re
-from collections.abc import Container, Iterable
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from repro.data.corpus import SPLITS, Dataset, RawSplits, caption_problem, image_id
-from repro.data.folder import DataFolder, Entry, name_key
+from repro.data.corpus import SPLITS, Dataset, ImageId, RawSplits, caption_problem, image_id
+from repro.data.folder import DataFolder, Entry
+from repro.data.selection import Selection
 from repro.errors import InputError, refuse_any
 
 CLONE_NAMES = ("dataset", "multi30k-dataset")  # what git and GitHub's zip call the publisher's repository
@@ -60,9 +62,9 @@ def read_multi30k(folder: DataFolder, subfolder: str, task: int, language: str) 
         for number, name in enumerate(names, 1):
             if not name or not name.isprintable():
                 problems.append(f"{listing}, line {number}: not the name of an image")
-            elif name_key(name) in seen:
-                problems.append(f"{listing}, line {number}: {name} is already in {seen[name_key(name)]}")
-            seen.setdefault(name_key(name), f"the {split} split, line {number}")
+            elif name in seen:
+                problems.append(f"{listing}, line {number}: {name} is already in {seen[name]}")
+            seen.setdefault(name, f"the {split} split, line {number}")
         splits[split] = {name: [] for name in names}
         for entry, lines in filter(None, (read(name, len(names)) for name in caption_names)):
             if len(lines) != len(names):
@@ -75,17 +77,25 @@ def read_multi30k(folder: DataFolder, subfolder: str, task: int, language: str) 
                     problems.append(f"{entry}, line {number} {problem}")
                 splits[split][name].append(line)
     refuse_any(
-        problems, "the Multi30K files cannot be used", "Mend them, or delete them and run `repro fetch`."
+        problems,
+        "the Multi30K files cannot be used",
+        "Mend them, or delete them and run `repro fetch RECIPE`.",
     )
     return splits
 
 
-def multi30k_dataset(
-    raw: RawSplits, language: str, tokenizer: str, present: Container[str] | None
-) -> Dataset:
-    def kept(names: Iterable[str]) -> list[str]:
-        return [name for name in names if present is None or name in present]
+def _ids(names: Sequence[str]) -> dict[str, ImageId]:
+    """A name's stem, as Flickr30K numbers them, unless two names have that stem."""
+    ids = {name: image_id(PurePosixPath(name).stem) or name for name in names}
+    uses = Counter(ids.values())
+    return {name: id if uses[id] == 1 else name for name, id in ids.items()}
 
-    splits = {split: {name: raw[split][name] for name in kept(raw[split])} for split in SPLITS}
-    ids = {name: image_id(PurePosixPath(name).stem) or name for images in splits.values() for name in images}
-    return Dataset.tokenised(language, splits, ids, tokenizer)
+
+def multi30k_dataset(
+    raw: RawSplits, key: str, language: str, tokenizer: str, selection: Selection
+) -> Dataset:
+    captions = {name: texts for split in SPLITS for name, texts in raw[split].items()}
+    ids = _ids(list(captions))
+    names = selection.splits(key, ids, lambda: {split: selection.there(raw[split]) for split in SPLITS})
+    chosen = {split: {name: captions[name] for name in names[split]} for split in SPLITS}
+    return Dataset.tokenised(language, chosen, ids, tokenizer)

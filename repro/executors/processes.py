@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from repro.backend import Backend
@@ -35,12 +36,14 @@ class Processes(Executor):
             return [str(chosen)] * self.jobs_at_once
         return [f"gpu:{slot % cuda.cupy.cuda.runtime.getDeviceCount()}" for slot in range(self.jobs_at_once)]
 
-    def _start(self, state: RunState, job: Job, seed: int, device: str, ops: str) -> subprocess.Popen[bytes]:
+    def _start(
+        self, state: RunState, job: Job, seed: int, device: str, ops: str, sharing: int
+    ) -> subprocess.Popen[bytes]:
         log_path, arguments = _log_of(state, job, seed), worker_arguments(state, device, ops, job.name, seed)
         log_path.parent.mkdir(exist_ok=True)
         with log_path.open("ab") as stream:
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "repro.executors.worker", *arguments],
+                [sys.executable, "-P", "-m", "repro.executors.worker", *arguments, str(sharing)],
                 stdin=subprocess.DEVNULL,
                 stdout=stream,
                 stderr=stream,
@@ -51,6 +54,8 @@ class Processes(Executor):
     def train(self, state: RunState, backend: Backend) -> Failures:
         failures: Failures = {}
         waiting, idle = state.unfinished(), self._devices(backend.device)
+        sharing = Counter(idle[: len(waiting)])
+        backend.device.give_back_memory()
         ops = "stock" if backend.ops == "stock" else self.ops  # a check that has failed is not tried again
         running: dict[subprocess.Popen[bytes], tuple[Job, int, str]] = {}
         try:
@@ -62,7 +67,8 @@ class Processes(Executor):
                         elif idle and state.upstream_digest(job, seed) is not None:
                             waiting.remove((job, seed))
                             device = idle.pop(0)
-                            running[self._start(state, job, seed, device, ops)] = job, seed, device
+                            process = self._start(state, job, seed, device, ops, sharing[device] or 1)
+                            running[process] = job, seed, device
                     time.sleep(SECONDS_BETWEEN_LOOKS)
                     for process in [process for process in running if process.poll() is not None]:
                         job, seed, device = running.pop(process)

@@ -1,26 +1,31 @@
 """Submits the jobs to Slurm through submitit. Slurm orders them, so they go on if this process ends."""
 
-import re
+import os
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from repro.backend import Backend
 from repro.errors import InputError
+from repro.executors.slurm_options import Options, sbatch_options
 from repro.executors.watching import blocked, last_words, note_failure, watching
-from repro.executors.worker import FEATURES, work, worker_arguments
+from repro.executors.worker import FEATURES, wait_for_files, work, worker_arguments
 from repro.files import value_digest
 from repro.pipeline.stages import Executor, Failures
 from repro.pipeline.state import RunState
 from repro.progress import log
 
-DEFAULT_MINUTES, MOST_TIMEOUTS = 240, 50
-SECONDS_BETWEEN_LOOKS, LOOKS_WITHOUT_ANSWER = 5, 60
-SHORT_NAMES = {"gpus": "gpus-per-node", "cpus": "cpus-per-task"}
-OURS = ("job-name", "dependency", "array", "output", "error", "nodes", "ntasks", "ntasks-per-node", "signal")
+MOST_TIMEOUTS = 50
+SECONDS_BETWEEN_LOOKS = 5  # at the jobs' files
+SECONDS_BETWEEN_QUESTIONS, UNANSWERED_QUESTIONS = (
+    60,
+    5,
+)  # squeue's manual asks programs to spare the controller
+USERS_OWN = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")  # variables that no allocation sets
 
 
 class _Requeueable:
@@ -35,27 +40,7 @@ class _Requeueable:
         return DelayedSubmission(self, *arguments)  # the work resumes from our own checkpoint
 
 
-def _minutes(text: str) -> int:
-    match = re.fullmatch(r"(\d+)|(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text)
-    alone, days, hours, minutes, seconds = (int(part or 0) for part in match.groups()) if match else [0] * 5
-    if total := alone + 1440 * days + 60 * hours + minutes + (seconds > 0):
-        return total
-    raise InputError(f"--slurm time={text}: give minutes, HH:MM:SS or D-HH:MM:SS.")
-
-
-def _sbatch_options(pairs: Sequence[str]) -> dict[str, Any]:
-    """sbatch's long options, checked, along with the tools that they need."""
-    options: dict[str, Any] = {}
-    for pair in pairs:
-        if not (match := re.fullmatch(r"([a-z][a-z_-]*)=(\S.*)", pair)):
-            raise InputError(
-                f"--slurm {pair}: write KEY=VALUE, such as partition=gpu. Recipes go before --slurm."
-            )
-        key = match[1].replace("_", "-")
-        if key in OURS:
-            raise InputError(f"--slurm {pair}: repro sets {key} itself. Leave it out.")
-        options[SHORT_NAMES.get(key, key)] = match[2]
-    options["time"] = _minutes(options.get("time", str(DEFAULT_MINUTES)))
+def _check_tools() -> None:
     try:
         import submitit  # noqa: F401
     except ImportError:
@@ -66,31 +51,43 @@ def _sbatch_options(pairs: Sequence[str]) -> dict[str, Any]:
         raise InputError(
             f"--slurm needs {lacking[0]}, which is not on the PATH. Run it on the cluster's login node."
         )
-    return options
 
 
-def _live_jobs() -> dict[str, str]:
-    """Our user's waiting and running jobs: the id for each name."""
-    for _ in range(LOOKS_WITHOUT_ANSWER):
-        answer = subprocess.run(
-            ["squeue", "--me", "--noheader", "--format=%i %j"], capture_output=True, text=True, check=False
-        )
+@contextmanager
+def _outside_any_allocation() -> Iterator[None]:
+    """Jobs inherit our environment, and srun would take an allocation's variables for their own."""
+    from submitit.helpers import clean_env
+
+    kept = {name: value for name, value in os.environ.items() if name.startswith(USERS_OWN)}
+    with clean_env() if "SLURM_JOB_ID" in os.environ else nullcontext():
+        os.environ.update(kept)
+        yield
+
+
+def _live_jobs(options: Options) -> dict[str, str]:
+    """Our user's waiting and running jobs, in hidden partitions too: the id for each name."""
+    command = ["squeue", "--me", "--all", "--noheader", "--format=%i %j"]
+    if cluster := options.get("clusters") or os.environ.get("SBATCH_CLUSTERS"):
+        command.append(f"--clusters={cluster}")
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    for question in range(UNANSWERED_QUESTIONS):
+        time.sleep(SECONDS_BETWEEN_QUESTIONS if question else 0)
+        answer = subprocess.run(command, env=unfiltered, capture_output=True, text=True, check=False)
         if answer.returncode == 0:
             return {
                 name: id
                 for id, _, name in (line.strip().partition(" ") for line in answer.stdout.splitlines())
             }
-        time.sleep(SECONDS_BETWEEN_LOOKS)
     raise InputError(
         f"squeue fails: {answer.stderr.strip()}\nThe jobs go on. The same command attaches to them."
     )
 
 
 class _Submitter:
-    def __init__(self, state: RunState, device: str, ops: str, options: dict[str, Any]) -> None:
+    def __init__(self, state: RunState, device: str, ops: str, options: Options) -> None:
         self.state, self.device, self.ops, self.options = state, device, ops, options
         self.folder = state.run.path.resolve() / "workers"
-        self.ids = _live_jobs()
+        self.ids = _live_jobs(options)
 
     def name(self, job: str, seed: int) -> str:
         """A job is known by its name, so no note of ours can be lost between submitting and writing it."""
@@ -115,13 +112,15 @@ class _Submitter:
             job_name=name,
             time=self.options["time"],
             stderr_to_stdout=True,
+            wckey=None,  # in place of submitit's, which some sites reject
             setup=[threads],
             additional_parameters=extra,
         )
         try:
-            submitted = executor.submit(
-                _Requeueable(), *worker_arguments(self.state, self.device, self.ops, job, seed)
-            )
+            with _outside_any_allocation():
+                submitted = executor.submit(
+                    _Requeueable(), *worker_arguments(self.state, self.device, self.ops, job, seed)
+                )
         except submitit.core.utils.FailedJobError as error:
             raise InputError(
                 f"sbatch refuses {name}: {str(error).strip()}\nMend the --slurm options."
@@ -135,7 +134,8 @@ class Slurm(Executor):
 
     def __init__(self, pairs: Sequence[str], device: str, ops: str) -> None:
         """Each node chooses its device and its operations for itself."""
-        self.options, self.device, self.ops = _sbatch_options(pairs), device, ops
+        self.options, self.device, self.ops = sbatch_options(pairs), device, ops
+        _check_tools()
 
     def train(self, state: RunState, backend: Backend) -> Failures:
         # The queue is read first, or a job that ends now would be run again.
@@ -147,10 +147,19 @@ class Slurm(Executor):
             slurm.submit(job.name, seed, [features, *([slurm.name(job.needs, seed)] if job.needs else [])])
         ours = {features, *(slurm.name(job.name, seed) for job, seed in jobs)}
         log.info("waiting for Slurm. If this process ends, the jobs go on; the same command attaches to them")
+
+        def all_done() -> bool:
+            return all(state.summary(*pair) for pair in jobs) and not state.plan.images_without_features()
+
         with watching(state, jobs) as look:
-            while ours & _live_jobs().keys():
+            asked, live = time.monotonic(), True
+            while live:
+                live = not all_done()  # a last pause lets the last job end
+                time.sleep(SECONDS_BETWEEN_LOOKS if ours & slurm.ids.keys() else 0)
+                if live and time.monotonic() - asked >= SECONDS_BETWEEN_QUESTIONS:
+                    live, asked = bool(ours & _live_jobs(self.options).keys()), time.monotonic()
                 look()
-                time.sleep(SECONDS_BETWEEN_LOOKS)
+            wait_for_files(all_done)
             look()
         if state.plan.images_without_features():
             raise InputError(f"extracting the features failed: {last_words(slurm.log(FEATURES, 0))}")

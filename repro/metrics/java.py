@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from repro.errors import InputError
+from repro.errors import InputError, advising, reason
 from repro.processes import die_with_parent
 
 SECONDS_TO_START, SECONDS_PER_LINE = 600, 0.2
@@ -49,7 +49,7 @@ def run_java(title: str, toolkit_folder: str, arguments: Sequence[str], lines: S
     def failure(cause: str) -> ScorerError:
         return ScorerError(
             f"{title} failed: {cause}\nCheck that Java runs and has 2 GB of memory; REPRO_JAVA names another "
-            f"Java. A new run can do without: {WITHOUT_JAVA}"
+            "Java."
         )
 
     try:
@@ -64,7 +64,7 @@ def run_java(title: str, toolkit_folder: str, arguments: Sequence[str], lines: S
             check=False,
         )
     except OSError as error:
-        raise failure(f"cannot start {java_program()}: {error.strerror}") from error
+        raise failure(f"cannot start {java_program()}: {reason(error)}") from error
     except subprocess.TimeoutExpired as error:
         raise failure(f"no answer within {error.timeout:.0f} seconds") from error
     answers = done.stdout.decode(errors="replace").split("\n")[:-1]
@@ -76,6 +76,7 @@ def run_java(title: str, toolkit_folder: str, arguments: Sequence[str], lines: S
 
 def check_java() -> str:
     """Start Java with METEOR's memory, and have it do some work."""
-    if run_java("Java", "tokenizer", ["-Xmx2G", *PTB_ARGUMENTS], ["Grüße."]) != ["grüße ."]:
-        raise ScorerError("Java runs, but garbles text. REPRO_JAVA names another Java.")
+    with advising(f"A new run can do without: {WITHOUT_JAVA}"):
+        if run_java("Java", "tokenizer", ["-Xmx2G", *PTB_ARGUMENTS], ["Grüße."]) != ["grüße ."]:
+            raise ScorerError("Java runs, but garbles text. REPRO_JAVA names another Java.")
     return "runs the COCO toolkit"

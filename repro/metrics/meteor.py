@@ -1,15 +1,18 @@
 """METEOR 1.5. Java aligns each caption; the corpus score comes from the summed counts, here."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from repro.errors import refuse_any
 from repro.metrics.java import ScorerError, run_java
 
 # A line of counts: candidate and reference length; their function words; for each of four modules the
 # matched content words and then function words, of each side; chunks; matched words of each side.
 COUNTS, CHUNKS = 23, 20
+MAX_WORDS = 300  # aligning that many equal words takes 3 seconds, and 1,600 of them minutes
 
 
 class Mode(NamedTuple):
@@ -26,10 +29,23 @@ MODES = {
 }
 
 
+def refuse_too_long(texts: Iterable[str]) -> None:
+    """METEOR makes a word of each punctuation mark."""
+    lengths = {
+        text: len(re.findall(r"<unk>|<ukn>|[^\W_]+|\S", text)) for text in texts if len(text) > MAX_WORDS
+    }
+    refuse_any(
+        [f"{text[:50]!r}... has {length:,}" for text, length in lengths.items() if length > MAX_WORDS],
+        f"some captions are over METEOR's limit of {MAX_WORDS} words and marks",
+        "Shorten them, or leave meteor out of the metrics.",
+    )
+
+
 def meteor_counts(
     references: Sequence[Sequence[str]], candidates: Sequence[str], language: str
 ) -> np.ndarray:
     """(images, 23). The language is a key of MODES."""
+    refuse_too_long(text for texts in (*references, candidates) for text in texts)
     lines = [
         " ||| ".join(["SCORE", *(text.replace("|||", " ") for text in [*texts, candidate])])
         for texts, candidate in zip(references, candidates, strict=True)

@@ -34,9 +34,17 @@ def cleaned(sets: Sequence[Texts], protocol: str) -> list[Texts]:
     flat = [text for refs, candidates in sets for texts in (*refs, candidates) for text in texts]
     stream = iter(clean(flat, protocol))
     return [
-        Texts([list(islice(stream, len(texts))) for texts in refs], list(islice(stream, len(candidates))))
+        Texts(
+            without_empty([list(islice(stream, len(texts))) for texts in refs]),
+            list(islice(stream, len(candidates))),
+        )
         for refs, candidates in sets
     ]
+
+
+def without_empty(references: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Cleaning can leave nothing of a reference. The scorers need one for each image, if only that."""
+    return [[text for text in texts if text.strip()] or [""] for texts in references]
 
 
 def measure(sets: Sequence[Texts], metrics: Collection[str], meteor_language: str = "en") -> list[Statistics]:
@@ -95,7 +103,7 @@ class Validator:
 
     def __init__(self, references: Sequence[Sequence[str]], protocol: str) -> None:
         self.protocol = "plain" if protocol == "coco" else protocol
-        self.cider = Cider([clean(texts, self.protocol) for texts in references])
+        self.cider = Cider(without_empty([clean(texts, self.protocol) for texts in references]))
 
     def __call__(self, candidates: Sequence[str]) -> float:
         return float(self.cider.per_image(clean(candidates, self.protocol)).mean())

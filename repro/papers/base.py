@@ -1,7 +1,7 @@
 """What the pipeline asks of a paper."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from repro.data.corpus import Dataset
 from repro.data.folder import DataFolder
+from repro.data.selection import Selection
 from repro.decoding.captions import Caption
 from repro.files import configs_folder
 from repro.framework import Array, Chain
@@ -47,7 +48,7 @@ class Job:
 @dataclass(frozen=True)
 class CorpusSource:
     folder: DataFolder
-    present: Container[str] | None  # the images to keep, or None for all
+    selection: Selection
     tokenizers: Mapping[str, str]  # by language
 
 

@@ -67,6 +67,17 @@ class JobRunner:
         return plan.paper.task(job, untrained(plan, job, seed, self.backend), self.data, upstream)
 
     def train_and_test(self, job: Job, seed: int) -> None:
+        features = self.data.features
+        try:
+            return self._train_and_test(job, seed)
+        except MemoryError:
+            if not features.leave_the_device():
+                raise
+        log.warning(f"{job_title(job.name, seed)}: the GPU's memory ran out. Going on with streamed features")
+        self.backend.device.give_back_memory()
+        return self._train_and_test(job, seed)
+
+    def _train_and_test(self, job: Job, seed: int) -> None:
         plan, folder = self.state.plan, self.state.folder(job, seed)
         if (builds_on := self.state.upstream_digest(job, seed)) is None:
             raise InputError(f"{job_title(job.name, seed)} needs {job.needs}, which has not finished.")

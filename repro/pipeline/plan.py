@@ -9,8 +9,10 @@ from repro.data.corpus import SPLITS
 from repro.data.folder import DataFolder
 from repro.data.images import ImageFiles
 from repro.data.scenes import scenes_folder
-from repro.errors import InputError
+from repro.data.selection import Selection, SplitFile
+from repro.errors import InputError, advising
 from repro.files import value_digest
+from repro.metrics.text_checks import TextFindings, check_datasets
 from repro.papers import PAPERS
 from repro.papers.base import Corpus, CorpusSource, Job, Paper
 from repro.recipe.settings import Recipe
@@ -29,6 +31,7 @@ class Plan:
     seeds: list[int] = field(default_factory=lambda: [0])
     tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS  # a run keeps the one that it began with
     recorded_images: dict[str, str] | None = None  # in place of looking for the images and hashing them
+    trial: bool = False  # only a few images of each split
 
     @property
     def paper(self) -> Paper:
@@ -71,7 +74,19 @@ class Plan:
         for language in self.recipe.data.languages:
             setting = text.tokenizers.get(language, text.tokenizer)
             tokenizers[language] = tokenizer_name(setting, self.tokenizer_version)
-        return self.paper.read(self.recipe, self.dataset_keys, CorpusSource(self.folder, present, tokenizers))
+        listed = SplitFile(self.folder.require(self.recipe.split.file)) if self.recipe.split.file else None
+        source = CorpusSource(self.folder, Selection(present, listed, self.trial), tokenizers)
+        corpus = self.paper.read(self.recipe, self.dataset_keys, source)
+        if self.trial:
+            corpus.not_the_papers.insert(0, "this is a trial, on a few of the images")
+        elif listed:
+            corpus.not_the_papers.append("split.file chooses its images")
+        return corpus
+
+    @cached_property
+    def text_findings(self) -> TextFindings:
+        tested = {key for job in self.jobs if job.is_row for key in job.tests.values()}
+        return check_datasets(self.corpus.datasets, tested, self.recipe)
 
     @property
     def image_names(self) -> Sequence[str]:
@@ -86,7 +101,9 @@ class Plan:
 
     @cached_property
     def weights(self) -> Path | None:
-        return None if self.recipe.vision.features else locate_weights(self.recipe.vision.weights, self.data)
+        vision = self.recipe.vision
+        with advising("Or give other weights: --set vision.weights=NAME_OR_FILE."):
+            return None if vision.features else locate_weights(vision.weights, self.data)
 
     @cached_property
     def weights_digest(self) -> str:

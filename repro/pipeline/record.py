@@ -14,6 +14,7 @@ from repro.pipeline.honesty import data_name, footnotes, why_not_comparable
 from repro.pipeline.plan import Plan
 from repro.pipeline.state import RunState
 from repro.progress import log
+from repro.recipe.loading import with_overrides
 from repro.runs.origins import training_seconds
 from repro.runs.paper import RULE, Line, PaperSnapshot
 from repro.runs.records import FORMAT, Attempt, RunRecord
@@ -73,7 +74,7 @@ def _run_record(plan: Plan, attempt: Attempt, before: RunRecord | None) -> RunRe
         not_comparable=why_not_comparable(plan.recipe, plan.corpus),
         footnotes=footnotes(plan.recipe),
         data_checks=plan.corpus.checks,
-        data_notes=[*plan.corpus.notes, *skipped],
+        data_notes=[*plan.corpus.notes, *skipped, *plan.text_findings.warnings],
         resnet_parameters=ARCHITECTURES[plan.recipe.vision.architecture].parameters(),
         stage_seconds=before.stage_seconds if before else {},
         failures={},
@@ -103,7 +104,10 @@ class Recorder:
         write_json(run.path / "paper.json", _paper_snapshot(plan, paper).as_json())
         write_json(run.path / "images.json", plan.image_digests)
         write_json(run.path / "splits.json", splits)
-        write_text(run.path / "recipe.toml", tomli_w.dumps(plan.recipe.settings() | {"rows": plan.rows}))
+        settings = plan.recipe.settings() | {"rows": plan.rows}
+        if plan.recipe.split.file or plan.trial:  # the run's own copy, so that its archive stands alone
+            settings = with_overrides(settings, ["split.file=splits.json"])
+        write_text(run.path / "recipe.toml", tomli_w.dumps(settings))
 
     def save(self) -> None:
         write_json(self.run.path / "run.json", self.record.as_json())

@@ -8,7 +8,7 @@ from repro.errors import InputError, refuse_any
 from repro.papers import recipe_from
 from repro.pipeline.plan import Plan
 from repro.pipeline.state import RunState
-from repro.recipe.loading import describe_value, differences, with_overrides
+from repro.recipe.loading import describe_value, differences, split_file_beside, with_overrides
 from repro.recipe.settings import Recipe, is_path
 from repro.runs.extension import extension_of, finish_adopting
 from repro.runs.folder import JOB_KINDS, RunFolder
@@ -75,8 +75,9 @@ def open_state(recipe: Recipe, data: Path, seeds: Sequence[int] | None, run: Run
 
 def recorded_plan(run: RunFolder, data: Path, overrides: Sequence[str] = ()) -> Plan:
     """The plan of a run as it stands. Its own list stands for the images, so none is read."""
-    record, settings = run.record(), with_overrides(run.recipe().settings(), overrides)
-    recipe = recipe_from(settings, run.path / "recipe.toml")
+    record, settings = run.record(), run.recipe().settings()
+    split_file_beside(settings, run.path)
+    recipe = recipe_from(with_overrides(settings, overrides), run.path / "recipe.toml")
     return Plan(recipe, data, record.seeds, record.tokenizer_version, run.image_digests())
 
 

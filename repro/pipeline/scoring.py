@@ -64,7 +64,7 @@ def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[StatisticsFile]
     measured = dict(zip(texts, measure(list(texts.values()), metrics), strict=True))
     documents: list[StatisticsFile] = []
     for number, (folder, data) in enumerate(tests):
-        references, beam = data.references("test"), recipe.decode.beam
+        references, beam = texts[number, ""].references, recipe.decode.beam
         variants = {name: scores(s, metrics) for (n, name), s in measured.items() if n == number and name}
         documents.append(
             StatisticsFile(

@@ -36,13 +36,14 @@ class Executor(ABC):
     def train(self, state: RunState, backend: Backend) -> Failures: ...
 
 
-def _log_data_checks(record: RunRecord) -> None:
+def _log_data_checks(record: RunRecord, warned_of: Sequence[str]) -> None:
     if record.data_checks:
         log.info(section_as_text(data_checks(record.data_checks)))
     for cause in dict.fromkeys(check.cause for check in record.data_checks if check.cause):
         log.warning(f"the data's counts are not the authors'. Likely cause: {cause}.")
     for note in record.data_notes:
-        log.info(note)
+        if note not in warned_of:
+            log.info(note)
     if record.data_name == UNNAMED:
         log.warning("the data is not the paper's. Name it for the tables with --set data.name=NAME")
 
@@ -64,7 +65,7 @@ def _work(
     recorder = Recorder(state, attempt)
     record = recorder.record
     with logging_to(run, lines):
-        _log_data_checks(record)
+        _log_data_checks(record, plan.text_findings.warnings)
         if executor.local:
             with recorder.stage("features"):
                 extract_features(plan, backend)

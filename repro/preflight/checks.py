@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 import psutil
 
-from repro.backend import Backend
-from repro.errors import InputError, refuse_any
-from repro.files import cache_folder, free_disk, nearest_existing
+from repro.errors import InputError, advising, refuse_any
+from repro.files import free_disk, nearest_existing
 from repro.framework import Device, chainer
 from repro.metrics.java import check_java
 from repro.metrics.scoring import needs_java
 from repro.pipeline.plan import Plan
-from repro.pipeline.resuming import check_inputs
+from repro.pipeline.resuming import check_inputs, has_begun
 from repro.pipeline.state import RunState
-from repro.preflight.estimate import Needs, estimate_needs
-from repro.preflight.missing import find_missing
-from repro.progress import clock, size_text
+from repro.preflight.estimate import Needs
+from repro.preflight.missing import find_missing, weights_to_download
+from repro.progress import clock, log, size_text
 from repro.vision.extraction import check_images
 from repro.vision.weights import load_weights
 
@@ -40,18 +39,30 @@ def describe_device(device: Device) -> str:
 
 
 def _data(plan: Plan) -> str:
-    lines = find_missing(plan, mirror=False).lines(plan.folder.root)
-    refuse_any(lines, "these files are missing", "`repro fetch` gets those that have an address.")
+    if missing := find_missing(plan, mirror=False):
+        raise InputError(missing.summary(plan.folder.root))
     captions = sum(len(data.training_pairs()) for data in plan.corpus.datasets.values())
     return f"{len(plan.image_digests):,} images, {captions:,} training captions"
 
 
-def _weights(plan: Plan) -> str:
+def _weights(plan: Plan, has_data: bool) -> str:
     vision = plan.recipe.vision
     if vision.features:
         return "not needed: the features are stored ones"
+    if not has_data and weights_to_download(plan):
+        return f"not checked: {vision.weights} will be downloaded after the data"
     style = "Caffe" if load_weights(vision.architecture, plan.weights).caffe else "torchvision"
     return f"{vision.architecture} in {style}'s style"
+
+
+def _text(state: RunState) -> str:
+    found = state.plan.text_findings
+    for warning in found.warnings:
+        log.warning(f"{warning}.")
+    if not has_begun(state.home):  # a run that is under way keeps its test images
+        heading = "cleaning leaves these test images no reference"
+        refuse_any(found.without_references, heading, "Give each a caption with words in it, or take it out.")
+    return f"{len(found.warnings)} warning(s)" if found.warnings else "fits the tokenizers and the scorer"
 
 
 def _images(state: RunState) -> str:
@@ -59,7 +70,11 @@ def _images(state: RunState) -> str:
     check_inputs(state)
     damaged = plan.store.drop_damaged(plan.image_digests.values())
     lacking = plan.images_without_features()
-    check_images(plan.recipe.vision, list(lacking.values()), plan.images.read)
+    with advising(
+        f"Put them into {plan.images.place}, where they win over a zip's. If every copy of one is cut short, "
+        "open it in an image editor, and save it again."
+    ):
+        check_images(plan.recipe.vision, list(lacking.values()), plan.images.read)
     found = f"{len(lacking):,} to extract, all readable" if lacking else "all in the cache, and sound"
     return found + f"; {damaged} damaged shard(s) dropped from the cache" * bool(damaged)
 
@@ -73,9 +88,9 @@ def _disk(wanted: Sequence[tuple[Path, int]]) -> str:
         need, free = sum(size for _, size in places), free_disk(places[0][0])
         texts.append(f"needs {size_text(need)} of {size_text(free)} free")
         if need > free:
-            where = " and ".join(str(path) for path, _ in places)
+            where = " and ".join(dict.fromkeys(str(path) for path, _ in places))
             raise InputError(
-                f"{where}: {texts[-1]}. Make room, or move --out or REPRO_CACHE to another disk."
+                f"{where}: {texts[-1]}. Make room, or move --data, --out or REPRO_CACHE to another disk."
             )
     return "; ".join(texts)
 
@@ -86,28 +101,37 @@ def _memory(needs: Needs, device: Device, jobs: int) -> str:
     places += [] if device.gpu is None else [("GPU memory", needs.gpu_bytes, device.free_bytes())]
     texts = [f"needs about {size_text(need)} of {size_text(free)} free {name}" for name, need, free in places]
     if any(need > free for _, need, free in places):
-        raise InputError(f"{'; '.join(texts)}. Free some, or lower --jobs or train.batch_size.")
+        raise InputError(
+            f"{'; '.join(texts)}. Free some, or lower {'--jobs or ' * (jobs > 1)}train.batch_size."
+        )
     return "; ".join(texts)
 
 
 def check_files(state: RunState) -> Iterator[Finding]:
     plan, score = state.plan, state.plan.recipe.score
-    if needs_java(score.protocol, score.metrics):
-        yield attempt("java", check_java)
-    basics = [attempt("data", lambda: _data(plan)), attempt("weights", lambda: _weights(plan))]
-    yield from basics
-    if all(finding.ok for finding in basics):
+    java = [attempt("java", check_java)] if needs_java(score.protocol, score.metrics) else []
+    data = attempt("data", lambda: _data(plan))
+    weights = attempt("weights", lambda: _weights(plan, data.ok))
+    yield from [*java, data, weights]
+    if data.ok and all(finding.ok for finding in java):
+        yield attempt("text", lambda: _text(state))
+    if data.ok and weights.ok:
         yield attempt("features", lambda: _images(state))
 
 
-def check_resources(state: RunState, backend: Backend, jobs: int, timed: bool) -> Iterator[Finding]:
+def describe_time(needs: Needs) -> str:
+    return (
+        f"about {clock(needs.feature_seconds)} for features and {clock(needs.training_seconds)} for updates"
+    )
+
+
+def check_resources(needs: Needs, device: Device, jobs: int, timed: bool) -> Iterator[Finding]:
     """`timed` is false when the heavy work will be done elsewhere, so this machine's speed says nothing."""
-    needs = estimate_needs(state, backend, timed)
-    wanted = [(cache_folder(), needs.cache_bytes), (state.run.path, needs.run_bytes)]
-    yield attempt("disk", lambda: _disk(wanted))
+    if needs.download_bytes:
+        yield Finding("download", size_text(needs.download_bytes))
+    yield attempt("disk", lambda: _disk(needs.disk))
     if timed:
-        yield attempt("memory", lambda: _memory(needs, backend.device, jobs))
-        parts = f"{clock(needs.feature_seconds)} for features and {clock(needs.training_seconds)} for updates"
+        yield attempt("memory", lambda: _memory(needs, device, jobs))
         yield Finding(
-            "time", f"about {parts}, one job at a time and without early stopping; validation adds to it"
+            "time", f"{describe_time(needs)}, one job at a time and without early stopping or validation"
         )

@@ -1,17 +1,21 @@
 """The disk, memory and time that the rest of a run needs, from its sizes and a few timed steps."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from repro.backend import Backend
+from repro.files import cache_folder
 from repro.papers.base import CaptionTask, Job, TrainingData
 from repro.pipeline.plan import Plan
 from repro.pipeline.state import RunState
 from repro.preflight.sample import random_features, sample_task
+from repro.processes import blas_threads
+from repro.recipe.settings import Vision
 from repro.training.loop import make_optimizer, run_updates
-from repro.vision.extraction import Extractor, decode_input
+from repro.vision.extraction import IMAGES_PER_BATCH, Extractor
 
 TIMED_STEPS, TIMED_IMAGES = 2, 4
 COPIES_ON_DISK = 5  # of the parameters: the checkpoint's four, and the model
@@ -22,23 +26,38 @@ INTERPRETER_BYTES, METEOR_BYTES = 400e6, 2e9
 
 @dataclass
 class Needs:
-    cache_bytes: int = 0
-    run_bytes: int = 0
+    disk: list[tuple[Path, int]] = field(default_factory=list)  # the bytes that each folder will gain
+    download_bytes: int = 0
     host_bytes: int = 0
     gpu_bytes: int = 0
     scoring_bytes: int = 0
     feature_seconds: float = 0.0
     training_seconds: float = 0.0
 
+    def __add__(self, other: "Needs") -> "Needs":
+        """Of one run after the other."""
+        return Needs(
+            self.disk + other.disk,
+            self.download_bytes + other.download_bytes,
+            max(self.host_bytes, other.host_bytes),
+            max(self.gpu_bytes, other.gpu_bytes),
+            max(self.scoring_bytes, other.scoring_bytes),
+            self.feature_seconds + other.feature_seconds,
+            self.training_seconds + other.training_seconds,
+        )
 
-def _time_features(plan: Plan, backend: Backend, names: list[str]) -> float:
-    vision, count = plan.recipe.vision, TIMED_IMAGES if backend.device.gpu is None else 32
-    extractor = Extractor(vision, plan.weights, backend)
-    decoded = [decode_input(plan.images.read(name), name, vision) for name in names[:count]]
-    extractor(decoded[:1])  # loads the weights, and compiles the kernels
+
+def _seconds_per_image(vision: Vision, backend: Backend) -> float:
+    """Seeded weights take as long as trained ones, and noise as long as a photograph."""
+    count = max(TIMED_IMAGES, blas_threads()) if backend.device.gpu is None else IMAGES_PER_BATCH
+    extractor = Extractor(vision, None, backend)
+    pixels = list(
+        np.random.default_rng(0).integers(256, size=(count, vision.size, vision.size, 3), dtype=np.uint8)
+    )
+    extractor(pixels[:1])  # builds the network, and compiles the kernels
     began = time.perf_counter()
-    extractor(decoded)
-    return (time.perf_counter() - began) / len(decoded) * len(names)
+    extractor(pixels)
+    return (time.perf_counter() - began) / count
 
 
 def _time_updates(
@@ -62,13 +81,13 @@ def _time_updates(
     return epoch, epoch if len(later) == len(first) else step * len(later)
 
 
-def estimate_needs(state: RunState, backend: Backend, timed: bool) -> Needs:
+def estimate_needs(state: RunState, backend: Backend, timed: bool, images: int) -> Needs:
+    """`images` is the number whose features are still to be extracted."""
     plan, recipe, needs = state.plan, state.plan.recipe, Needs()
-    lacking, grid = list(plan.images_without_features().values()), random_features(recipe.vision, 1)
-    needs.cache_bytes = grid.nbytes * len(lacking)
+    grid, run_bytes = random_features(recipe.vision, 1), 0
     needs.scoring_bytes = int(METEOR_BYTES) * ("meteor" in recipe.score.metrics)
-    if lacking and timed:
-        needs.feature_seconds = _time_features(plan, backend, lacking)
+    if images and timed and not recipe.vision.features:
+        needs.feature_seconds = images * _seconds_per_image(recipe.vision, backend)
     unfinished = state.unfinished()
     for name in dict.fromkeys(job.name for job, _ in unfinished):
         job = plan.all_jobs[name]
@@ -79,7 +98,8 @@ def estimate_needs(state: RunState, backend: Backend, timed: bool) -> Needs:
         needs.host_bytes = max(needs.host_bytes, int(INTERPRETER_BYTES) + working)
         first, later = _time_updates(plan, job, task, sample, backend) if timed else (0.0, 0.0)
         for done in (len(state.kept_epochs(job, seed)) for other, seed in unfinished if other is job):
-            needs.run_bytes += size * (1 if done else COPIES_ON_DISK)
+            run_bytes += size * (1 if done else COPIES_ON_DISK)
             needs.training_seconds += later * (recipe.train.epochs - max(done, 1)) + (0 if done else first)
-    needs.run_bytes += needs.gpu_bytes // 2  # a checkpoint is there twice while it is replaced
+    run_bytes += needs.gpu_bytes // 2  # a checkpoint is there twice while it is replaced
+    needs.disk = [(cache_folder(), grid.nbytes * images), (state.run.path, run_bytes)]
     return needs

@@ -11,10 +11,8 @@ from repro.data.download import Downloader
 from repro.errors import InputError, refuse_any
 from repro.files import free_disk
 from repro.pipeline.plan import Plan
-from repro.preflight.missing import Missing, find_missing
+from repro.preflight.missing import Missing, find_missing, weights_to_download
 from repro.progress import console, log, size_text
-from repro.recipe.settings import is_hub_name
-from repro.vision.weights import ARCHITECTURES, cached_from_hub
 
 
 @dataclass(frozen=True)
@@ -25,11 +23,9 @@ class Consent:
 
 
 def _weights_line(plan: Plan) -> list[str]:
-    vision = plan.recipe.vision
-    if vision.features or not is_hub_name(vision.weights) or cached_from_hub(vision.weights):
-        return []
-    size = size_text(4 * ARCHITECTURES[vision.architecture].parameters())
-    return [f"and then {vision.weights} (about {size}) from Hugging Face, unless vision.weights names a file"]
+    name, size = plan.recipe.vision.weights, weights_to_download(plan)
+    line = f"and then {name} (about {size_text(size)}) from Hugging Face, unless vision.weights names a file"
+    return [line] if size else []
 
 
 def _ask(missing: Missing, plans: Sequence[Plan], consent: Consent) -> None:

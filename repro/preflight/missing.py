@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from repro.data.download import Download
-from repro.data.sources import ImageSet, Sources, read_sources
+from repro.data.selection import TRIAL_IMAGES
+from repro.data.sources import ImageSet, read_sources
 from repro.pipeline.plan import Plan
 from repro.progress import size_text
+from repro.recipe.settings import is_hub_name
+from repro.vision.weights import ARCHITECTURES, cached_from_hub
 
 MOST_NAMED = 6
 
@@ -17,6 +20,7 @@ class LaterImages(NamedTuple):
 
     folder: str
     source: ImageSet
+    number: int
 
 
 @dataclass
@@ -39,8 +43,18 @@ class Missing:
 
     @property
     def size(self) -> int:
-        later = self.later.source.needed * self.later.source.mean_bytes if self.later else 0
+        later = self.later.number * self.later.source.mean_bytes if self.later else 0
         return later + sum(download.size for download in self.downloads)
+
+    def summary(self, root: Path) -> str:
+        """In a line or two, without the addresses."""
+        names = [download.target.name for download in self.downloads]
+        parts = names if len(names) <= MOST_NAMED else [f"{len(names):,} files, such as {names[0]}"]
+        parts += [f"{self.later.number:,} images of {self.later.folder}"] if self.later else []
+        offer = [f"{root} lacks {', '.join(parts)}. `repro fetch RECIPE` gets them."] * bool(parts)
+        return "\n".join(
+            [*offer, *(f"Put there yourself: {line}." for line in self.by_hand), self.terms or ""]
+        ).strip()
 
     def lines(self, root: Path) -> list[str]:
         """What to put where. Many small files of one folder take one line."""
@@ -54,12 +68,21 @@ class Missing:
             if named != downloads:
                 lines.append(f"and {len(downloads) - len(named):,} more such files in {folder}")
         if self.later:
-            name, source = self.later
-            lines.append(f"{root / name}: {source.needed:,} images, from {source.each}")
+            name, source, number = self.later
+            lines.append(f"{root / name}: up to {number:,} images, from {source.each}")
         return lines + self.by_hand
 
 
-def _missing_text(plan: Plan, sources: Sources) -> Missing:
+def weights_to_download(plan: Plan) -> int:
+    """Their bytes, or 0."""
+    vision = plan.recipe.vision
+    if vision.features or not is_hub_name(vision.weights) or cached_from_hub(vision.weights):
+        return 0
+    return 4 * ARCHITECTURES[vision.architecture].parameters()
+
+
+def missing_text(plan: Plan) -> Missing:
+    sources = read_sources()
     missing, root, multi30k = Missing(), plan.folder.root, sources.multi30k
     for names in dict.fromkeys(map(tuple, plan.paper.text_files(plan.recipe, plan.dataset_keys))):
         if plan.folder.find(*names):
@@ -76,17 +99,20 @@ def _missing_text(plan: Plan, sources: Sources) -> Missing:
 
 
 def find_missing(plan: Plan, mirror: bool) -> Missing:
-    sources, data = read_sources(), plan.recipe.data
-    missing, source = _missing_text(plan, sources), sources.images.get(data.image_folder)
+    data = plan.recipe.data
+    missing, source = missing_text(plan), read_sources().images.get(data.image_folder)
     if not source or plan.recipe.vision.features or (data.images == "present" and len(plan.images)):
         return missing
     has_text = not missing and data.images == "all"
     names = [name for name in plan.image_names if name not in plan.images] if has_text else None
     if names == [] or (names is None and len(plan.images)):
         return missing
-    if source.each and (len(plan.images) or not plan.paper.reads_whole_image_set(plan.dataset_keys)):
+    few = plan.trial or not plan.paper.reads_whole_image_set(plan.dataset_keys)
+    # A trial's images are no reason to get the rest of a whole set singly.
+    if source.each and (few or len(plan.images) > source.needed / 2):
         if names is None:
-            missing.later = LaterImages(data.image_folder, source)
+            most = sum(TRIAL_IMAGES.values()) * len(plan.dataset_keys)
+            missing.later = LaterImages(data.image_folder, source, most if plan.trial else source.needed)
         for name in names or ():
             if Path(name).name == name and name.startswith(source.prefix):  # the names come from a file
                 missing.downloads.append(
@@ -94,7 +120,7 @@ def find_missing(plan: Plan, mirror: bool) -> Missing:
                 )
     elif source.terms and not mirror:
         lacking = f"{len(names):,} images, such as {names[0]}" if names else "the images"
-        missing.by_hand.append(f"{plan.images.place}, as a folder or as a zip: {lacking}")
+        missing.by_hand.append(f"{plan.images.place}, as a folder, a zip or a tar.gz: {lacking}")
         missing.terms = source.terms
     elif not source.download(plan.folder.root).target.exists():
         missing.downloads.append(source.download(plan.folder.root))

@@ -19,7 +19,7 @@ from repro.preflight.sample import random_features, sample_task
 from repro.progress import log
 from repro.recipe.settings import Recipe, Vision
 from repro.runs.provenance import precision
-from repro.runs.records import SelfCheck
+from repro.runs.records import Ops, SelfCheck
 from repro.runs.scrubbing import scrub_text
 from repro.training.loop import run_updates
 from repro.vision.extraction import Extractor, decode_input
@@ -158,3 +158,8 @@ def choose_backend(ops: str, device: Device, checks: Sequence[Check]) -> Backend
         raise InputError(f"{problem}\nPass --ops stock, which is slower and gives the same results.")
     log.warning(f"{problem} Going on with --ops stock, which is slower and gives the same results.")
     return Backend(device, result)
+
+
+def recorded_backend(ops: Ops | None, device: Device) -> Backend:
+    """The one that an earlier check on this device has chosen."""
+    return FusedBackend(device) if ops == "fused" else Backend(device)

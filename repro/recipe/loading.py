@@ -58,6 +58,13 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
+def split_file_beside(settings: dict[str, Any], folder: Path) -> None:
+    """A split belongs to its recipe, so it is looked for in the recipe's folder before the data folder."""
+    name = flatten(settings).get("split.file")
+    if isinstance(settings.get("split"), dict) and isinstance(name, str) and (folder / name).is_file():
+        settings["split"]["file"] = str((folder / name).absolute())
+
+
 def _read_with_parents(source: str, folder: Path, depth: int = 0) -> dict[str, Any]:
     shipped = shipped_recipes()
     path = shipped.get(source) or folder / Path(source).expanduser()
@@ -72,6 +79,7 @@ def _read_with_parents(source: str, folder: Path, depth: int = 0) -> dict[str, A
     table = read_toml(path)
     if depth == 0 and "name" not in table:
         raise InputError(f'{path} has no name. Begin it with name = "...", which names the run\'s folder.')
+    split_file_beside(table, path.parent)
     parent = table.pop("extends", None)
     if parent is None:
         return table
@@ -100,7 +108,10 @@ def with_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> dict[s
 
 
 def read_settings(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    return with_overrides(_read_with_parents(source, Path()), overrides)
+    settings = with_overrides(_read_with_parents(source, Path()), overrides)
+    if any(override.strip().startswith("split") for override in overrides):
+        split_file_beside(settings, Path())
+    return settings
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

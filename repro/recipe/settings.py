@@ -13,7 +13,7 @@ Language = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,15}$"), After
 Metric = Literal["bleu1", "bleu2", "bleu3", "bleu4", "cider", "meteor"]
 Protocol = Literal["original", "coco", "plain"]
 Tokenizer = Literal["treebank", "tinysegmenter", "whitespace", "no-punctuation"]
-PATH_SETTINGS = ("data.image_folder", "data.folder", "vision.weights", "vision.features")
+PATH_SETTINGS = ("data.image_folder", "data.folder", "split.file", "vision.weights", "vision.features")
 WEIGHT_SUFFIXES = (".safetensors", ".npz", ".model", ".h5", ".hdf5", ".pth", ".pt", ".bin", ".caffemodel")
 
 
@@ -40,6 +40,10 @@ class Data(Section):
             if self.format == "coco" and language not in self.captions:
                 raise ValueError(f"data.captions.{language} must name that language's caption file")
         return self
+
+
+class Split(Section):
+    file: str = ""  # lists the images of each split, in place of the data's or the paper's own way
 
 
 class Text(Section):
@@ -83,6 +87,7 @@ class Recipe(Section):
     paper: str
     rows: list[str] = []  # empty means all of the paper's
     data: Data
+    split: Split = Split()
     text: Text
     vision: Vision
     train: Train
@@ -95,13 +100,20 @@ class Recipe(Section):
         return ["+".join(map(canonical_language, row.split("+"))) for row in rows]
 
     def settings(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        """A recipe that has no split.file reads as it does in every version."""
+        settings = self.model_dump(mode="json", exclude=None if self.split.file else {"split": {"file"}})
+        return {key: value for key, value in settings.items() if value != {}}
+
+
+class StoredSplit(Split):
+    model_config = ConfigDict(extra="allow")
 
 
 class StoredRecipe(Recipe):
     """A run's recipe, for code that knows no paper. The paper's own sections are carried along unread."""
 
     model_config = ConfigDict(extra="allow")
+    split: StoredSplit = StoredSplit()
 
 
 def is_path(key: str) -> bool:

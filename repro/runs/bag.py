@@ -1,22 +1,25 @@
 """A zipped BagIt bag (RFC 8493): written the same way each time, and opened with care."""
 
 import hashlib
+import re
 import shutil
 import stat
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from repro.errors import InputError
-from repro.files import atomic_path, file_digest, read_text
+from repro.files import atomic_path, file_digest, printable, read_text
+from repro.progress import log
 from repro.runs.folder import RunFolder
 
 MANIFEST, TAG_MANIFEST = "manifest-sha256.txt", "tagmanifest-sha256.txt"
 README = "README.md"
+LITTER = re.compile(r"(^|/)(__MACOSX/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")  # of file managers
 MAX_MEMBERS = 50_000
 MAX_GROWTH = 512 << 20  # beyond twice the zip's own size; models are stored as they are
 
@@ -44,6 +47,14 @@ def write_bag(target: Path, name: str, payload: Mapping[str, Path], readme: str 
             archive.writestr(member, tags.get(relative) or files[relative].read_bytes())
 
 
+def _litter(names: Iterable[str]) -> set[str]:
+    if litter := set(filter(LITTER.search, names)):
+        log.info(
+            f"passing over {len(litter)} file(s) that a file manager added, such as {printable(min(litter))}"
+        )
+    return litter
+
+
 def hash_problems(bag: Path) -> list[str]:
     listed: dict[str, str] = {}
     for manifest in TAG_MANIFEST, MANIFEST:
@@ -52,6 +63,7 @@ def hash_problems(bag: Path) -> list[str]:
         lines = (line.partition(" ") for line in read_text(bag / manifest).splitlines() if line.strip())
         listed |= {name.strip(): digest for digest, _, name in lines}
     found = {path.relative_to(bag).as_posix() for path in bag.rglob("*") if path.is_file()} - {TAG_MANIFEST}
+    found -= _litter(found - listed.keys())
     return [
         *(f"{name} is missing" for name in sorted(listed.keys() - found)),
         *(f"{name} is extra: no manifest lists it" for name in sorted(found - listed.keys())),
@@ -87,7 +99,8 @@ def _unpack(path: Path, folder: Path, with_models: bool) -> list[str]:
     try:
         with zipfile.ZipFile(path) as archive:
             _refuse_unsafe(path, archive.infolist())
-            for member in archive.infolist():
+            litter = _litter(archive.namelist())
+            for member in (member for member in archive.infolist() if member.filename not in litter):
                 if member.is_dir() or (member.filename.endswith(".npz") and not with_models):
                     continue
                 (folder / member.filename).parent.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from repro.runs.records import JobRecord, job_digest
 # These change no number of a job, but for train.epochs, which only says where it stops.
 FREE_SETTINGS = ("name", "rows", "data.name", "data.images", "train.epochs")
 NEXT_STEP = (
-    "Undo the change, or move that job's folder away, or choose another --out. "
+    "Undo the change, or move that job's folder away. "
     "If only a job's outputs have changed, delete its summary.json, and `repro run` makes them again."
 )
 

@@ -85,9 +85,8 @@ def tokenize_all(captions: Sequence[str], tokenizer: str) -> list[list[str]]:
     """NLTK and TinySegmenter take minutes on the papers' data, so their tokens are cached."""
     if len(captions) < WORTH_CACHING or tokenizer in ("whitespace", "no-punctuation"):
         return [TOKENIZERS[tokenizer](caption) for caption in captions]
-    key = value_digest(
-        [tokenizer, version("caption-repro"), version("nltk"), file_digest(PUNKT_ENGLISH), captions]
-    )
+    versions = [version(package) for package in ("caption-repro", "nltk", "tinysegmenter")]
+    key = value_digest([tokenizer, versions, file_digest(PUNKT_ENGLISH), captions])
     path = cache_folder() / "tokens" / f"{key[:24]}.json"
     with suppress(InputError):
         return read_record(list[list[str]], path)

@@ -6,9 +6,12 @@ import numpy as np
 
 from repro.backend import Backend
 from repro.framework import Array
+from repro.progress import log
 from repro.vision.store import FeatureStore
 
-SHARE_OF_GPU = 0.5
+WORKING_BYTES = (
+    6e9  # left for training, or half of a smaller memory; paper 2 peaks at 4.8 GB under --ops stock
+)
 ROWS_PER_UPLOAD = 256
 
 
@@ -23,15 +26,25 @@ class FeatureTable:
         self.store, self.digests, self.backend, self.device = store, digests, backend, backend.device
         sample = store[next(iter(digests.values()))]
         self.regions, self.channels = sample.shape
-        self._resident = None
-        room = SHARE_OF_GPU * self.device.free_bytes() if resident and self.device.gpu is not None else 0
-        if sample.nbytes * len(digests) < room:
-            names = list(digests)
-            table = self.device.xp.empty((len(names), *sample.shape), sample.dtype)
-            for start in range(0, len(names), ROWS_PER_UPLOAD):
-                rows = slice(start, start + ROWS_PER_UPLOAD)
-                table[rows].set(self.fetch(names[rows]))
-            self._resident, self._rows = table, {name: row for row, name in enumerate(names)}
+        self._resident: Array = None
+        free = self.device.free_bytes() if resident and self.device.gpu is not None else 0
+        if sample.nbytes * len(digests) < max(free / 2, free - WORKING_BYTES):
+            try:
+                self._upload(list(digests), sample)
+            except MemoryError:  # another process has taken the memory meanwhile
+                log.info("the features do not fit into the GPU's memory after all, so they are streamed")
+
+    def _upload(self, names: list[str], sample: np.ndarray) -> None:
+        table = self.device.xp.empty((len(names), *sample.shape), sample.dtype)
+        for start in range(0, len(names), ROWS_PER_UPLOAD):
+            rows = slice(start, start + ROWS_PER_UPLOAD)
+            table[rows].set(self.fetch(names[rows]))
+        self._resident, self._rows = table, {name: row for row, name in enumerate(names)}
+
+    def leave_the_device(self) -> bool:
+        """Stream from now on. Return whether that has freed any memory."""
+        was_resident, self._resident = self._resident is not None, None
+        return was_resident
 
     def fetch(self, names: Sequence[str]) -> np.ndarray:
         """The host's part of the work, which another thread may do ahead of time."""

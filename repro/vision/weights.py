@@ -14,13 +14,17 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from repro.errors import InputError
-from repro.files import cache_folder, file_digest, write_json
+from repro.files import cache_folder, configs_folder, file_digest, write_json
 from repro.npz import read_npz
 from repro.progress import log
+from repro.recipe.loading import read_toml
 from repro.recipe.settings import is_hub_name
 from repro.records import read_record
 
 SEEDED = "seeded"
+NEVER_READ = dict.fromkeys([".pth", ".pt", ".bin", ".ckpt"], "PyTorch's pickled form") | {
+    ".caffemodel": "Caffe's form"
+}
 
 
 class Architecture(NamedTuple):
@@ -82,11 +86,16 @@ def seeded_tensors(architecture: Architecture) -> dict[str, np.ndarray]:
     return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
 
 
+def _revision(name: str) -> str | None:
+    return read_toml(configs_folder() / "sources" / "weights.toml").get(name)
+
+
 def cached_from_hub(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     with suppress(ValueError):  # not a valid name, which the download will say
-        if isinstance(cached := try_to_load_from_cache(name, "model.safetensors"), str):
+        cached = try_to_load_from_cache(name, "model.safetensors", revision=_revision(name))
+        if isinstance(cached, str):
             return Path(cached)
     return None
 
@@ -96,12 +105,12 @@ def _from_hub(name: str) -> Path:
 
     try:
         log.info(f"downloading the weights {name} from Hugging Face; a ResNet has 100 to 250 MB")
-        return Path(hf_hub_download(name, "model.safetensors"))
+        return Path(hf_hub_download(name, "model.safetensors", revision=_revision(name)))
     except Exception as error:  # the hub passes on its HTTP library's errors
         cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise InputError(
             f"the weights {name} are not available from Hugging Face: {cause}\n"
-            "Check the name and the network, or give other weights: --set vision.weights=NAME_OR_FILE."
+            "Check the name and the network."
         ) from error
 
 
@@ -115,8 +124,8 @@ def locate_weights(weights: str, data: Path) -> Path | None:
     if is_hub_name(weights):
         return cached_from_hub(weights) or _from_hub(weights)
     raise InputError(
-        f"vision.weights: there is no file {weights}, here or in {data}.\n"
-        "Give a file, or a Hugging Face name such as timm/resnet50.tv_in1k."
+        f"the weights: there is no file {weights}, here or in {data}, and it is no Hugging Face name "
+        "such as timm/resnet50.tv_in1k.\nCheck the path."
     )
 
 
@@ -171,7 +180,15 @@ def load_weights(architecture_name: str, path: Path | None) -> Weights:
     architecture = ARCHITECTURES[architecture_name]
     if path is None:
         return Weights(architecture, seeded_tensors(architecture), caffe=False)
-    tensors = read_tensors(path)
+    try:
+        tensors = read_tensors(path)
+    except InputError as error:
+        if path.suffix.lower() not in NEVER_READ:
+            raise
+        raise InputError(
+            f"{path} is in {NEVER_READ[path.suffix.lower()]}, which repro does not read. It needs "
+            f"safetensors: convert it, or name a Hugging Face model such as timm/{architecture_name}.tv_in1k."
+        ) from error
     caffe = any(name.strip("/") == "conv1/W" for name in tensors)
     if caffe:
         tensors = {torchvision_name(name): tensor for name, tensor in tensors.items()}

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection
+from pathlib import PureWindowsPath
 
 from repro.data.coco import CaptionFile, read_captions
 from repro.data.corpus import Dataset, ImageId, split_as_in_2017
 from repro.data.multi30k import multi30k_dataset, read_multi30k
+from repro.data.selection import Names, Selection
 from repro.errors import refuse_any
 from repro.papers.artificial_tokens.settings import EACH, TokensRecipe
 from repro.papers.base import Corpus, CorpusSource
@@ -40,7 +42,7 @@ class LoggedCounts(Record):
 
 class CocoFiles:
     def __init__(self, recipe: TokensRecipe, source: CorpusSource) -> None:
-        self.recipe, self.present, self.tokenizers = recipe, source.present, source.tokenizers
+        self.recipe, self.selection, self.tokenizers = recipe, source.selection, source.tokenizers
         self.files: dict[str, CaptionFile] = {
             language: read_captions(source.folder.require(recipe.data.captions[language]))
             for language in recipe.data.languages
@@ -63,18 +65,25 @@ class CocoFiles:
 
     def image_order(self, language: str, whole: bool = False) -> list[ImageId]:
         ids = (id for id in self.files[language].captions if whole or id in self.shared)
-        return [id for id in ids if self.present is None or self.names[id] in self.present]
+        present = self.selection.present
+        return [id for id in ids if present is None or self.names[id] in present]
 
-    def dataset(self, language: str, order: str, whole: bool = False) -> Dataset:
-        ids = {self.names[id]: id for id in self.image_order(language if order == EACH else order, whole)}
-        splits = split_as_in_2017(list(ids), self.recipe.split.validation, self.recipe.split.test)
+    def dataset(self, key: str, order: str, selection: Selection) -> Dataset:
+        language, sizes = key.removesuffix(WHOLE), self.recipe.split
+
+        def shuffled() -> Names:
+            ordered = self.image_order(language if order == EACH else order, key.endswith(WHOLE))
+            return split_as_in_2017([self.names[id] for id in ordered], sizes.validation, sizes.test)
+
         captions = self.files[language].captions
+        ids = {self.names[id]: id for id in captions}
+        splits = selection.splits(key, ids, shuffled)
         raw = {split: {name: captions[ids[name]] for name in names} for split, names in splits.items()}
         return Dataset.tokenised(language, raw, ids, self.tokenizers[language])
 
 
 def _stem(file_name: str) -> str:
-    return file_name.rpartition("/")[2].rpartition(".")[0].lower()
+    return PureWindowsPath(file_name).stem.lower()  # which knows both kinds of slash
 
 
 def check_against_logs(corpus: Corpus, files: CocoFiles, logged: LoggedCounts) -> None:
@@ -82,7 +91,7 @@ def check_against_logs(corpus: Corpus, files: CocoFiles, logged: LoggedCounts) -
     images = len(files.image_order(files.recipe.data.languages[0]))
     corpus.check("images with captions in both languages", images, logged.images, "the files are other ones")
     for language, theirs in logged.of(files.files):
-        captions = files.dataset(language, EACH).training_captions()
+        captions = files.dataset(language, EACH, Selection(files.selection.present)).training_captions()
         counts = Counter(word for caption in captions for word in caption)
         frequent = sum(count >= logged.min_count for count in counts.values())
         corpus.check(f"{language}: training captions", len(captions), theirs.captions, SPLIT_CAUSE)
@@ -123,18 +132,17 @@ def read_corpus(
         for language in keys:
             raw = read_multi30k(source.folder, data.folder, data.task, language)
             corpus.datasets[language] = multi30k_dataset(
-                raw, language, source.tokenizers[language], source.present
+                raw, language, language, source.tokenizers[language], source.selection
             )
         corpus.not_the_papers = ["its captions are Multi30K's"]
         return corpus
     files = CocoFiles(recipe, source)
     for key in keys:
-        whole = key.endswith(WHOLE)
-        corpus.datasets[key] = files.dataset(
-            key.removesuffix(WHOLE), EACH if whole else recipe.split.order, whole
-        )
+        order = EACH if key.endswith(WHOLE) else recipe.split.order
+        corpus.datasets[key] = files.dataset(key, order, source.selection)
     corpus.not_the_papers = _why_not_the_papers(files, logged)
     corpus.from_the_papers = _has_cocos_images(files, logged) and set(data.languages) <= {"en", "jp"}
-    if (data.name == logged.name and corpus.from_the_papers) or not corpus.not_the_papers:
+    named_so = data.name == logged.name and corpus.from_the_papers
+    if (named_so or not corpus.not_the_papers) and not source.selection.file:
         check_against_logs(corpus, files, logged)
     return corpus

@@ -2,12 +2,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from repro.recipe.settings import Count, Language, Recipe, Section
+from repro.recipe.settings import Count, Language, Recipe, Section, Split
 
 EACH = "each"
 
 
-class Split(Section):
+class ShuffledSplit(Split):
     validation: Annotated[int, Field(ge=2)]
     test: Annotated[int, Field(ge=2)]
     order: Language  # the language whose file orders the images, or "each" for a split of its own
@@ -23,7 +23,7 @@ class Multilingual(Section):
 
 
 class TokensRecipe(Recipe):
-    split: Split
+    split: ShuffledSplit
     model: Model
     multilingual: Multilingual
 

@@ -1,9 +1,10 @@
 """Reads Multi30K's two tasks, and says whether they are the paper's."""
 
 import unicodedata
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 
-from repro.data.corpus import SPLITS, RawSplits
+from repro.data.corpus import SPLITS, Dataset, RawSplits
 from repro.data.multi30k import multi30k_dataset, read_multi30k
 from repro.errors import refuse_any
 from repro.files import value_digest
@@ -30,31 +31,36 @@ def text_digest(raw: RawSplits) -> str:
     )
 
 
+def _refuse_crossed_splits(datasets: Iterable[Dataset]) -> None:
+    split_of: dict[str, str] = {}
+    places = ((name, split) for data in datasets for split in SPLITS for name in data.splits[split])
+    crossed = [
+        f"{n}: {split_of[n]} and {split}" for n, split in places if split_of.setdefault(n, split) != split
+    ]
+    refuse_any(crossed, "the data sets put images in different splits", "Give them all the same lists.")
+
+
 def read_corpus(
     recipe: CycleRecipe, keys: Collection[str], source: CorpusSource, theirs: Multi30KCounts
 ) -> Corpus:
-    corpus, present = Corpus(), source.present
-    split_of: dict[str, str] = {}
+    corpus = Corpus()
+    published: dict[str, str] = {}  # each image's split
     for key in keys:
         task, language = task_and_language(key)
         raw = read_multi30k(source.folder, recipe.data.folder, task, language)
-        places = ((name, split) for split in SPLITS for name in raw[split])
-        crossed = [
-            f"{n}: {split_of[n]} and {split}" for n, split in places if split_of.setdefault(n, split) != split
-        ]
-        refuse_any(crossed, "the two tasks put images in different splits", "Give both tasks the same lists.")
-        corpus.datasets[key] = multi30k_dataset(raw, language, source.tokenizers[language], present)
+        published |= {name: split for split in SPLITS for name in raw[split]}
+        corpus.datasets[key] = multi30k_dataset(
+            raw, key, language, source.tokenizers[language], source.selection
+        )
         if text_digest(raw) != theirs.text_digests.get(key):
             corpus.not_the_papers.append(f"its task {task} {language} captions are not Multi30K's")
     corpus.from_the_papers = not corpus.not_the_papers
-    found = {
-        split: sum(s == split and (present is None or n in present) for n, s in split_of.items())
-        for split in SPLITS
-    }
+    _refuse_crossed_splits(corpus.datasets.values())
+    found = Counter(published[name] for name in source.selection.there(published))
     if found != theirs.images:
         total = sum(theirs.images.values())
         corpus.not_the_papers.append(f"it has {sum(found.values()):,} images, and the paper {total:,}")
-    if recipe.data.name == theirs.name and corpus.from_the_papers:
+    if recipe.data.name == theirs.name and corpus.from_the_papers and not source.selection.file:
         for split in SPLITS:
             corpus.check(f"{split} images", found[split], theirs.images[split], "the split differs")
     return corpus

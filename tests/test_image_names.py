@@ -1,0 +1,151 @@
+"""A name leads to exactly one file, and two names never to the same one: in a folder, a zip or a tar."""
+
+import hashlib
+import io
+import tarfile
+import zipfile
+
+import pytest
+
+from repro.data.folder import DataFolder
+from repro.data.images import ImageFiles
+from repro.errors import InputError
+from repro.papers import load_recipe
+from repro.pipeline.plan import Plan
+from tests.support import CASES
+
+FLICKR = "flickr30k-images"
+
+
+def write(root, form, paths, name="photos"):
+    """Each file holds its own path."""
+    if form == "zip":
+        with zipfile.ZipFile(root / f"{name}.zip", "w") as archive:
+            for path in paths:
+                member = zipfile.ZipInfo(path)
+                member.extra = b"\xfe\xca\x04\x00abcd"  # as zip writes its times; readers seek past it
+                archive.writestr(member, path)
+    elif form == "tar":
+        with tarfile.open(root / f"{name}.tar.gz", "w:gz") as archive:
+            for path in paths:
+                member = tarfile.TarInfo(path)
+                member.size = len(path.encode())
+                archive.addfile(member, io.BytesIO(path.encode()))
+    else:
+        for path in paths:
+            (root / name / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / name / path).write_bytes(path.encode())
+
+
+def found(root, names, setting="data.image_folder=photos"):
+    images = ImageFiles(DataFolder(root), load_recipe("cycle-attn", [setting]))
+    digests, contents = images.digests(names), [images.read(name) for name in names]
+    assert list(digests.values()) == [hashlib.sha256(raw).hexdigest() for raw in contents]
+    return [raw.decode() for raw in contents]
+
+
+@pytest.mark.parametrize("form", ["folder", "zip", "tar"])
+@pytest.mark.parametrize(
+    ("files", "names"),
+    [
+        ("a/x.png b/x.png x.png", "a/x.png b/x.png x.png"),
+        ("kite.png Kite.png", "kite.png Kite.png"),
+        ("photos/x.png photos/X.png photos/a/x.png", "x.png X.png a/x.png"),
+        ("set/boat.PNG a/1.png 2.png", "set/boat.png 1.png old/2.png"),
+        ("a/x.png b/x.png x.png", r"a\x.png .\b\x.png ./x.png"),
+        ("gru\u0308n.png 凧.png", "grün.png 凧.png"),
+    ],
+)
+def test_each_name_finds_its_own_file(tmp_path, form, files, names):
+    write(tmp_path, form, files.split())
+    assert found(tmp_path, names.split()) == files.split()
+
+
+@pytest.mark.parametrize("form", ["folder", "zip"])
+@pytest.mark.parametrize(
+    ("files", "names", "phrase"),
+    [
+        ("a/x.png b/x.png", "x.png", r"x\.png fits .*a/x\.png and .*b/x\.png"),
+        ("kite.png Kite.png", "KITE.png", r"KITE\.png fits"),
+        ("x.png", "a/x.png b/x.png", r"a/x\.png and b/x\.png both lead to"),
+        ("kite.png", "kite.png Kite.png", "both lead to"),
+        ("a/x.png", "a/x.png b/x.png", r"(?s)lacks 1 of 2.*b/x\.png.*data\.images=present"),
+        ("a/x.png", "b/x.png", "(?s)lacks 1 of 1.*Put them there"),
+    ],
+)
+def test_anything_else_is_refused_with_the_names(tmp_path, form, files, names, phrase):
+    write(tmp_path, form, files.split())
+    with pytest.raises(InputError, match=phrase):
+        found(tmp_path, names.split())
+
+
+def test_stored_features_follow_the_same_rule(tmp_path):
+    files = ["a/x.npz", "b/x.npz", "y.png.npz", "y.npz"]
+    write(tmp_path, "zip", files)
+    assert found(tmp_path, ["a/x.png", "b/x.png", "y.png", "y.jpg"], "vision.features=photos") == files
+    with pytest.raises(InputError, match="both lead to"):
+        found(tmp_path, ["y.gif", "y.jpg"], "vision.features=photos")
+
+
+@pytest.mark.parametrize(
+    ("case", "captions"),
+    [
+        ("zip-same-names", "captions.json"),
+        ("names-differ-in-case", "captions.json"),
+        ("names-differ-in-case", "nested.json"),
+        ("zip-accented-names", "captions.json"),
+        ("windows-paths", "captions.json"),
+    ],
+)
+def test_six_names_read_six_pictures(case, captions):
+    recipe = load_recipe(str(CASES / case / "recipe.toml"), [f"data.captions.en={captions}"])
+    assert len(set(Plan(recipe, CASES / case).image_digests.values())) == 6
+
+
+def test_a_zip_with_names_in_windows_old_encoding(tmp_path):
+    write(tmp_path, "zip", ["gr_n.png"])
+    raw = (tmp_path / "photos.zip").read_bytes()
+    (tmp_path / "photos.zip").write_bytes(raw.replace(b"gr_n.png\xfe", b"gr\x81n.png\xfe"))
+    assert found(tmp_path, ["grün.png"]) == ["gr_n.png"]
+
+
+def test_eight_threads_read_one_zip(tmp_path):
+    write(tmp_path, "zip", names := [f"{number}.jpg" for number in range(5000)])
+    assert found(tmp_path, names) == names
+
+
+@pytest.mark.parametrize(
+    ("form", "name", "path"),
+    [
+        ("tar", FLICKR, f"{FLICKR}/1.jpg"),
+        ("folder", "flickr30k_images", "flickr30k_images/1.jpg"),
+        ("folder", "flickr30k/Images", "1.jpg"),
+    ],
+)
+def test_flickr30k_as_it_arrives(tmp_path, form, name, path):
+    write(tmp_path, form, [path, f"{FLICKR}/flickr30k_images/flickr30k_images/1.jpg"], name)
+    assert found(tmp_path, ["1.jpg"], f"data.image_folder={FLICKR}") == [path]
+
+
+def test_a_tar_is_unpacked_once_after_saying_so(tmp_path, monkeypatch):
+    write(tmp_path, "tar", ["1.jpg"])
+    monkeypatch.setattr("repro.data.packed.log.info", (said := []).append)
+    assert found(tmp_path, ["1.jpg"]) == found(tmp_path, ["1.jpg"]) and len(said) == 1
+    assert "unpacking" in said[0] and [path.name for path in tmp_path.iterdir()] == ["photos.tar.gz"]
+
+
+@pytest.mark.parametrize("fault", ["../../out.jpg", "absolute", "link", "cut"])
+def test_a_bad_tar_writes_nothing(tmp_path, monkeypatch, fault):
+    monkeypatch.setenv("REPRO_CACHE", str(tmp_path / "cache"))
+    path = tmp_path / "photos.tar.gz"
+    write(tmp_path, "tar", ["1.jpg", str(tmp_path / "out.jpg") if fault == "absolute" else fault])
+    if fault == "link":
+        with tarfile.open(path, "w:gz") as archive:
+            member = tarfile.TarInfo("1.jpg")
+            member.type, member.linkname = tarfile.SYMTYPE, str(tmp_path)
+            archive.addfile(member)
+    if fault == "cut":
+        path.write_bytes(path.read_bytes()[:-6])
+    with pytest.raises(InputError, match="not a whole tar" if fault == "cut" else "is refused"):
+        found(tmp_path, ["1.jpg"])
+    assert not list(tmp_path.rglob("*.jpg"))

@@ -1,0 +1,107 @@
+"""Two ways to choose a run's images: `--trial`, and `split.file`."""
+
+import shutil
+
+import pytest
+
+from repro.data.scenes import scenes_folder
+from repro.errors import InputError
+from repro.papers import load_recipe
+from repro.papers.cycle_attn.task import ImageTask
+from repro.pipeline.plan import Plan
+from repro.vision.table import FeatureTable
+from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
+
+pytestmark = pytest.mark.usefixtures("without_figures")
+LISTS = {"train": [9, 8, 7, 6, 5], "val": [20, 21], "test": [3, 1]}
+
+
+def test_a_trial_goes_down_to_a_verified_archive_and_the_estimate(tmp_path):
+    trial, run = (
+        ("run", *TINY_CYCLE, "--trial", "--seeds", "3", "--out", tmp_path),
+        tmp_path / "cycle-attn-demo-trial",
+    )
+    result = run_cli(*trial)
+    assert result.code == 0 and "captions: scored afresh, and equal" in result.out, result
+    assert "with 3 seed(s)" in result.out and "time: about" in result.out.splitlines()[-1]
+    table = load(run / "table1.json")
+    assert (
+        "all 8 jobs have finished" in result.out
+        and table["seeds"] == [0]
+        and "this is a trial" in table["reasons"][0]
+    )
+    assert len(load(run / "images.json")) == 48 and list(tmp_path.iterdir()) == [run]
+    assert run_cli("verify", run / "archive.zip").code == 0
+    assert "epoch 1" in run_cli(*trial, "--rows", "soft-attn", *sets("model.units=8")).err  # it begins anew
+
+
+def test_a_trial_leaves_a_real_run_of_its_name_alone(tokens_run, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / "artificial-tokens-demo-trial")
+    run_cli("run", *TINY_TOKENS, "--trial", "--out", tmp_path).refuses("is no trial")
+    assert outcome(run) == outcome(tokens_run)
+
+
+def test_a_runs_own_splits_give_its_models_and_an_archive_that_stands_alone(tokens_run, tmp_path):
+    listed = shutil.copyfile(tokens_run / "splits.json", tmp_path / "mine.json")
+    options = sets(f"split.file={listed}", "split.test=3")
+    assert run_cli("run", *TINY_TOKENS, *options, "--rows", "jp", "--out", tmp_path).code == 0
+    run, name = tmp_path / tokens_run.name, "rows/jp/seed-0/summary.json"
+    assert load(run / name)["parameters_digest"] == load(tokens_run / name)["parameters_digest"]
+    assert any("split.file" in reason for reason in load(run / "run.json")["not_comparable"])
+    save(listed, LISTS)
+    run_cli("run", *TINY_TOKENS, *options, "--out", tmp_path).refuses("other inputs")
+    listed.unlink()
+    assert run_cli("archive", run, "-o", tmp_path / "a.zip").code == 0
+    assert run_cli("verify", tmp_path / "a.zip", "--data", tmp_path).code == 0
+    assert run_cli("run", run / "recipe.toml", "--device", "cpu", "--out", tmp_path).code == 0
+
+
+def splits_of(paper, folder, document):
+    save(folder / "split.json", document)
+    recipe = f'name = "a"\nextends = "{paper}-demo"\ndata.scenes = 0\nsplit.file = "split.json"'
+    (folder / "a.toml").write_text(recipe)
+    datasets = Plan(load_recipe(str(folder / "a.toml")), scenes_folder(30)).corpus.datasets
+    return [{split: data.image_ids(split) for split in LISTS} for data in datasets.values()]
+
+
+@pytest.mark.parametrize("paper", ["artificial-tokens", "cycle-attn"])
+@pytest.mark.parametrize(
+    "document", [LISTS, {"en": LISTS}, {split: [f"{id:04}" for id in ids] for split, ids in LISTS.items()}]
+)
+def test_a_file_beside_the_recipe_chooses_every_data_sets_images(tmp_path, paper, document):
+    first, *others = splits_of(paper, tmp_path, document)
+    assert first == LISTS and others in ([LISTS], [LISTS] * 2)
+
+
+@pytest.mark.parametrize(
+    ("document", "phrase"),
+    [
+        (LISTS | {"test": [3, 9]}, "image 9 is in train, and again in test"),
+        (LISTS | {"test": [3, 99]}, "(?s)no en captions.*image 99, in test"),
+        ({"train": [], "dev": [], "test": [None]}, '(?s)"dev" is not a split.*no list "val".*None in test'),
+        ([1, 2], "no lists"),
+        ({"en": LISTS, "de": LISTS | {"val": [3, 1], "test": [20, 21]}}, 'no lists for "en\\+"'),
+        ({"en": LISTS, "en+": LISTS, "de": LISTS | {"val": [3, 1], "test": [20, 21]}}, "different splits"),
+    ],
+)
+def test_a_wrong_split_file_is_refused(tmp_path, document, phrase):
+    with pytest.raises(InputError, match=phrase):
+        splits_of("cycle-attn", tmp_path, document)
+
+
+def test_a_job_that_runs_out_of_gpu_memory_goes_on_with_streamed_features(cycle_run, tmp_path, monkeypatch):
+    validate, calls = ImageTask.validate, []
+
+    def short_of_memory(self):
+        calls.append(self)
+        if len(calls) == 2:
+            raise MemoryError
+        return validate(self)
+
+    monkeypatch.setattr(ImageTask, "validate", short_of_memory)
+    monkeypatch.setattr(FeatureTable, "leave_the_device", lambda self: True)
+    assert (
+        "resuming after epoch 1" in run_cli("run", *TINY_CYCLE, "--rows", "soft-attn", "--out", tmp_path).err
+    )
+    model = "rows/soft-attn/seed-0/model.npz"
+    assert (tmp_path / cycle_run.name / model).read_bytes() == (cycle_run / model).read_bytes()
