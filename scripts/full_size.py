@@ -3,11 +3,13 @@
 
 scripts/full_size.py project [--device D] [--share S]    time for each whole table, from timed epochs
 scripts/full_size.py stream [--images N] [--steps N]     private memory while grids stream from the cache
+scripts/full_size.py self-check [--device D]             fused against stock, for each paper's last row
 """
 
 import argparse
 import json
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -19,13 +21,14 @@ import psutil
 
 from repro.backend import Backend
 from repro.errors import InputError
-from repro.framework import choose_device
+from repro.framework import Device, choose_device
 from repro.ops.backend import FusedBackend
 from repro.papers import PAPERS, load_recipe
 from repro.papers.base import CaptionTask, Job, TrainingData
 from repro.pipeline.jobs import untrained
 from repro.pipeline.plan import Plan
 from repro.preflight.sample import random_features
+from repro.preflight.self_check import run_checks, self_check
 from repro.preflight.stand_in import paper_sizes, with_stand_in
 from repro.training.loop import TrainingJob, make_optimizer, run_updates, train
 from repro.vision.extraction import IMAGES_PER_SHARD
@@ -112,11 +115,19 @@ def stream(backend: Backend, images: int, steps: int) -> dict[str, Any]:
     }
 
 
+def check(name: str, device: Device) -> str:
+    plan = synthetic_plan(name, 0.1)
+    result = self_check(device, run_checks(plan, plan.jobs[-1:], []))
+    if not result.passed:
+        sys.exit(f"{name}: {result.detail}")
+    return result.detail
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["project", "stream"])
+    parser.add_argument("what", choices=["project", "stream", "self-check"])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--ops", choices=["fused", "stock"], default="fused")
     parser.add_argument("--share", type=float, default=0.1, help="of each split that is timed")
@@ -129,6 +140,8 @@ def main() -> None:
         parser.error(str(error))
     if arguments.what == "stream":
         print(json.dumps(stream(backend, arguments.images, arguments.steps)))
+    elif arguments.what == "self-check":
+        print(json.dumps({name: check(name, backend.device) for name in PAPERS}))
     else:
         print(json.dumps({name: project(name, backend, arguments.share) for name in PAPERS}))
 

@@ -21,26 +21,17 @@ PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 def steps(device: str, scratch: str) -> dict[str, tuple[int, list[str]]]:
     """Each one's seconds and arguments. The seconds add up to under 9 minutes."""
     rehearsal = device == "cpu"  # which proves the bundle, so the heavy steps shrink
-    demo = ["-m", "repro", "run", "demo", "--device", device, "--out", scratch, "--set", "train.epochs=3"]
+    on_device, full_size = ["--device", device], "scripts/full_size.py"
+    short = [*on_device, *WITHOUT_JAVA, "--ops", "fused", "--set", "train.epochs=3"]
+    benchmark = ["scripts/benchmark.py", "--json", "--stock", "--rounds", "2", *on_device]
     return {
-        "numpy_against_cupy": (100, [*PYTEST, "tests/test_gpu.py", "tests/test_fused_ops.py"]),
-        "oracle": (60, [*PYTEST, "-m", "oracle", *map(str, sorted(Path("tests").glob("test_oracle_*.py")))]),
-        "demo": (80, [*demo, *WITHOUT_JAVA, "--ops", "fused"]),
-        "benchmark": (
-            110,
-            ["scripts/benchmark.py", "--json", "--device", device, *["token_train"] * rehearsal],
-        ),
-        "projection": (
-            160,
-            [
-                "scripts/full_size.py",
-                "project",
-                "--device",
-                device,
-                "--share",
-                "0.0005" if rehearsal else "0.1",
-            ],
-        ),
+        "numpy_against_cupy": (90, [*PYTEST, "tests/test_gpu.py", "tests/test_fused_ops.py"]),
+        "oracle": (30, [*PYTEST, "-m", "oracle", *map(str, sorted(Path("tests").glob("test_oracle_*.py")))]),
+        "self_check": (45, [full_size, "self-check", *on_device]),
+        "demo": (65, ["-m", "repro", "run", "demo", *short, "--jobs", "2", "--out", scratch]),
+        "kill_and_resume": (105, ["scripts/check_resume.py", "--kills", "1", *short]),
+        "benchmark": (80, [*benchmark, *["token_train"] * rehearsal]),
+        "projection": (120, [full_size, "project", *on_device, "--share", "0.0005" if rehearsal else "0.1"]),
     }
 
 
@@ -64,7 +55,7 @@ def run_step(arguments: list[str], limit: int) -> dict[str, Any]:
         return result | {"output": (done.stdout + done.stderr)[-6000:]}
     if done.stdout.startswith("{"):
         return result | {"result": json.loads(done.stdout)}
-    return result | ({"output": done.stdout.splitlines()[-1]} if "pytest" in arguments else {})
+    return result | ({"output": done.stdout.splitlines()[-1]} if {"pytest", "--kills"} & {*arguments} else {})
 
 
 def main(target: str, device: str) -> int:

@@ -20,19 +20,23 @@ ATTENTIVE = {
     "cycle-attn": partial(CycleAttn, english_mode="joint"),
 }
 KINDS = ["show-and-tell", *ATTENTIVE]
+NETWORKS = ATTENTIVE | {"fixed-english": CycleAttn}
 
 
 class SmallModel:
     def __init__(self, name, backend, lengths=(5, 2, 0, 3)):
         self.random = random = np.random.default_rng(0)
         captions = [np.array([0, *random.integers(2, WORDS, n), 1], np.int32) for n in lengths]
-        self.texts, self.attends = Texts(captions, captions[::-1], captions[::-1]), name in ATTENTIVE
+        images = [str(number) for number in range(len(captions))]
+        self.texts, self.attends = Texts(captions, captions[::-1], captions[::-1], images), name in NETWORKS
         self.features = backend.device.xp.asarray(random.random((len(lengths), 3, CHANNELS), np.float32))
         if self.attends:
-            network = ATTENTIVE[name](Sizes(CHANNELS, 8, 5, 4, WORDS, WORDS, WORDS), 0.5, random)
+            network = NETWORKS[name](Sizes(CHANNELS, 8, 5, 4, WORDS, WORDS, WORDS), 0.5, random)
         else:
             network = ShowAndTell(WORDS, CHANNELS, 8, random)
         self.network = backend.place(network)
+        english = dict(sorted(zip(images, self.texts.english, strict=True), reverse=True))
+        backend.remember(network, english, lambda names: self.features[[int(name) for name in names]])
         self.adam = backend.adam(network.trainable() if self.attends else network, 0.01, 0.5)
 
     def loss(self):

@@ -6,17 +6,19 @@ from numpy.testing import assert_allclose
 
 from repro.backend import Backend
 from repro.framework import CPU, F, L, chainer, to_host
+from repro.models.attention import Memory
+from repro.models.cycle_attn import Sizes, SoftAttn
 from repro.models.packing import Packing
-from repro.ops import products, threads
+from repro.ops import fixed_english
 from repro.ops.backend import FusedBackend
-from repro.ops.convolution import average_to_grid, convolve, max_pool
+from repro.ops.convolution import Convolution, average_to_grid, max_pool
 from repro.ops.embedding import embed_and_project
 from repro.ops.gru import gru
+from repro.ops.linear import linear
 from repro.ops.lstm import Attended, lstm
-from repro.ops.packing import longest_first, unpack
-from repro.ops.softmax import top_words, word_loss
-from repro.ops.winograd import transform_kernel
-from tests.small_models import SmallModel
+from repro.ops.packing import longest_first, unpack, unpack_both_ways
+from repro.ops.softmax import OutputLayer, word_loss
+from tests.small_models import SmallModel, assert_equal_training_and_search
 from tests.support import DEVICE
 
 UNITS = 3
@@ -76,23 +78,27 @@ def test_the_lstms_gradient(lengths, channels):
 
 @BATCHES
 def test_the_grus_gradient(lengths):
-    inputs = draw((sum(lengths), 3 * UNITS), (3 * UNITS, UNITS), 3 * UNITS)
+    inputs = draw((sum(lengths), 2, 3 * UNITS), (2, 3 * UNITS), *[(3 * UNITS, UNITS)] * 2)
     check_numerically(lambda *x: (gru(Packing(lengths), *x),), inputs)
 
 
 @BATCHES
-@pytest.mark.parametrize("backwards", [False, True])
-def test_packing(lengths, backwards):
-    packing, direction = Packing(lengths), slice(None, None, -1 if backwards else 1)
+def test_packing(lengths):
+    packing = Packing(lengths)
+
+    def fused(rows, each):
+        return unpack(packing, rows[:, 0]), unpack_both_ways(packing, rows), longest_first(packing, each) * 1
 
     def stock(rows, each):
-        sentences = [rows[rows_of(packing, sentence)[direction]] for sentence in range(len(lengths))]
-        return F.pad_sequence(sentences), each[packing.order]
+        sentences = [rows[rows_of(packing, sentence)] for sentence in range(len(lengths))]
+        both = F.pad_sequence([F.concat([sentence[:, 0], sentence[::-1, 1]]) for sentence in sentences])
+        return both[:, :, :2], both, each[packing.order]
 
-    inputs = draw((sum(lengths), 2), (len(lengths), 2))
-    check(
-        lambda rows, each: (unpack(packing, rows, backwards), longest_first(packing, each) * 1), stock, inputs
-    )
+    check(fused, stock, draw((sum(lengths), 2, 2), (len(lengths), 2)))
+
+
+def test_linear():
+    check(lambda *x: (linear(*x),), lambda *x: (F.linear(*x, n_batch_axes=2),), draw((2, 5, 3), (4, 3), 4))
 
 
 @pytest.mark.parametrize("tokens", [[3, 0, 3, 5, 3, 0], [2]], ids=str)
@@ -123,17 +129,17 @@ def test_word_loss(targets):
 @pytest.mark.parametrize("words", [2, 300])
 def test_top_words_and_their_ties(words):
     states, weights, bias = (np.round(x) for x in draw((4, 2), (words, 2), words))  # whole numbers tie often
-    found, logs = top_words(
-        put(states), Output(chainer.Variable(put(weights)), chainer.Variable(put(bias))), 5
-    )
+    output = OutputLayer(Output(chainer.Variable(put(weights)), chainer.Variable(put(bias))))
+    found, logs = output.top_words(put(states), 5)
     expected = F.log_softmax(F.linear(states, weights, bias)).array
     assert np.array_equal(found, np.argsort(-expected, axis=1, kind="stable")[:, :5])
     assert_allclose(logs, np.take_along_axis(expected, found, 1), atol=1e-5)
 
 
 @pytest.mark.parametrize("limit", [0.1, 1000.0])
-def test_adam(limit):
-    weights, x = draw((400, 180), (2, 180))  # longer than one cached piece
+def test_adam(limit, monkeypatch):
+    monkeypatch.setattr("repro.ops.adam.PIECE", 1000)
+    weights, x = draw((400, 180), (2, 180))
     ours, theirs = DEVICE.place(L.Linear(180, 400, initialW=weights)), L.Linear(180, 400, initialW=weights)
     adam, stock = FusedBackend(DEVICE).adam(ours, 0.01, limit), Backend(CPU).adam(theirs, 0.01, limit)
     for _ in range(3):
@@ -149,50 +155,32 @@ def test_convolution(size, stride):
     stock = F.convolution_2d(x.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1), bias, stride, size // 2)
     stock = stock.array.transpose(0, 2, 3, 1)
     (shortcut,) = draw(stock.shape)
-    ours = convolve(put(x), put(weights), put(bias), stride, relu=True, shortcut=put(shortcut))
-    assert_allclose(to_host(ours.array), np.maximum(stock + shortcut, 0), atol=1e-4)
+    ours = Convolution(put(weights), put(bias), stride).convolve(put(x), relu=True, shortcut=put(shortcut))
+    assert_allclose(to_host(ours), np.maximum(stock + shortcut, 0), atol=1e-4)
 
 
-@pytest.mark.parametrize("side", [4, 7, 14])
-def test_convolution_by_tiles(side):
-    x, weights, bias = draw((2, side, side + 1, 3), (3, 3, 3, 4), 4)
-    by_tiles, direct = (
-        convolve(x, w, bias, 1, relu=False).array for w in (transform_kernel(weights), weights)
+def test_attention_over_more_slots_and_channels_than_a_block_has_threads():
+    random, sizes = np.random.default_rng(0), Sizes(130, 4, 3, 2, 5)
+    grid, captions = random.random((2, 131, 130), np.float32), [np.int32([0, 1]), np.int32([0, 2, 1])]
+    stock, ours = (
+        backend.place(SoftAttn(sizes, 0, np.random.default_rng(0))).decoder.unroll(
+            [Memory.whole(backend.device.xp.asarray(grid))], captions
+        )
+        for backend in (Backend(CPU), FusedBackend(DEVICE))
     )
-    assert_allclose(by_tiles, direct, atol=1e-4)
+    assert_allclose(to_host(ours.states.array), stock.states.array, atol=1e-5)
+    assert_allclose(to_host(ours.attentions[0].array), stock.attentions[0].array, atol=1e-6)
 
 
-@pytest.mark.parametrize("rows", [1, 3, 20, 70])
-@pytest.mark.parametrize("in_place", [True, False])
-def test_every_route_of_the_product(rows, in_place, monkeypatch):
-    monkeypatch.setattr(products, "multiplies_small_matrices_in_place", lambda: in_place)
-    x, square = draw((rows, 600), (600, 600))
-    for matrix in square, square.T, square[:-1].T:
-        assert_allclose(products.product(x, matrix), x @ matrix, atol=1e-3)
-
-
-@pytest.mark.parametrize("shape", [(1536, 96), (512, 32), (1024, 40), (600, 64)])
-@pytest.mark.parametrize("most_rows", [32, 128])
-def test_a_matrix_in_tiles_serves_every_step(shape, most_rows, monkeypatch):
-    monkeypatch.setattr(products, "multiplies_small_matrices_in_place", lambda: True)
-    monkeypatch.setattr(threads, "CACHED_NUMBERS", 1)
-    x, matrix = draw((most_rows, shape[0]), shape)
-    multiply = products.multiplier(matrix, most_rows)
-    for rows in 1, 7, most_rows:
-        assert_allclose(multiply(x[:rows]), x[:rows] @ matrix, atol=1e-3)
-
-
-def test_threads_change_no_bit(monkeypatch):
-    def step():
-        model = SmallModel("cycle-attn", FusedBackend(CPU))
-        model.step()
-        return model.adam.values.tobytes(), model.search()
-
-    monkeypatch.setattr(threads, "CACHED_NUMBERS", 1)
-    monkeypatch.setattr(threads, "blas_threads", lambda: 1)
-    alone = step()
-    monkeypatch.setattr(threads, "blas_threads", lambda: 3)
-    assert step() == alone
+@pytest.mark.parametrize(("most", "passes"), [(1e9, 0), (100, 3)], ids=["remembered", "too large"])
+def test_fixed_english_attends_once(most, passes, monkeypatch):
+    monkeypatch.setattr(fixed_english, "MOST_BYTES", most)
+    monkeypatch.setattr(fixed_english, "IMAGES_AT_ONCE", 3)
+    stock, ours = (SmallModel("fixed-english", each) for each in (Backend(CPU), FusedBackend(DEVICE)))
+    calls, unroll = [], ours.network.english.unroll
+    ours.network.english.unroll = lambda *arguments: calls.append(1) or unroll(*arguments)
+    assert_equal_training_and_search(stock, ours)
+    assert len(calls) == passes
 
 
 @pytest.mark.parametrize("padded", [True, False])
@@ -201,9 +189,3 @@ def test_pooling(padded):
     stock = F.max_pooling_2d(x.transpose(0, 3, 1, 2), 3, 2, int(padded), cover_all=not padded).array
     assert np.array_equal(to_host(max_pool(put(x), padded)), stock.transpose(0, 2, 3, 1))
     assert_allclose(to_host(average_to_grid(put(x), 1))[:, 0], x.mean((1, 2)), atol=1e-6)
-
-
-def test_every_finite_float16_widens_exactly():
-    halves = np.arange(1 << 16).astype(np.int16).view(np.float16)
-    halves = halves[np.isfinite(halves)]
-    assert FusedBackend(CPU).widen(halves).tobytes() == halves.astype(np.float32).tobytes()

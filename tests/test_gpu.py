@@ -145,8 +145,8 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
         (
             attention,
             "_energy_gradient",
-            "d_query = to_query;",
-            "d_query = to_query * (T)0.9;",
+            "] = to_query;",
+            "] = to_query * (T)0.9;",
             "attend/0/query",
         ),
         (adam, "_update", "v = (T){BETA2} * v +", "v =", "update of"),
@@ -170,14 +170,23 @@ if simulated := sys.modules.get("tests.simulated_gpu.device"):
         action()
         return len(simulated.launched) + len(simulated.products), len(simulated.copies_to_host)
 
-    @pytest.mark.parametrize(("name", "most"), [("show-and-tell", 142), ("cycle-attn", 909)])
-    def test_launches_and_copies_of_an_update_on_15_words(name, most):
-        launches, copies = count(SmallModel(name, FusedBackend(DEVICE), lengths=(15, 2, 0, 3)).step)
+    @pytest.mark.parametrize(
+        ("name", "words", "most"),
+        [
+            ("show-and-tell", 15, 131),
+            ("cycle-attn", 15, 634),
+            ("dual-attn", 22, 518),
+            ("fixed-english", 22, 539),
+        ],
+    )
+    def test_launches_and_copies_of_an_update(name, words, most, monkeypatch):
+        monkeypatch.setattr(simulated, "dry", True)
+        launches, copies = count(SmallModel(name, FusedBackend(DEVICE), lengths=(words, 2, 0, 3)).step)
         assert launches <= most and copies == 0
 
     def test_six_beam_steps_copy_to_the_host_once_each():
         launches, copies = count(SmallModel("show-and-tell", FusedBackend(DEVICE)).search)
-        assert launches <= 64 and copies == 6
+        assert launches <= 59 and copies == 6
 
     def test_paper_2_at_full_size_takes_under_8_gb(backend, monkeypatch):
         """CuPy's pool keeps every block, so its size is the peak. No kernel runs."""

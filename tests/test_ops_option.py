@@ -10,7 +10,7 @@ import pytest
 from repro.data.scenes import scenes_folder
 from repro.executors.worker import work
 from repro.framework import Device
-from repro.ops import lstm, stepper
+from repro.ops import lstm, softmax
 from repro.runs.folder import JobFolder, RunFolder
 from tests.support import TINY_CYCLE, TINY_TOKENS, WITHOUT_JAVA, load, run_cli, sets
 
@@ -115,7 +115,7 @@ def test_an_error_in_fused_code_is_a_failed_check_unless_the_device_is_lost(tmp_
     def fail(*arguments):
         raise RuntimeError("cannot compile /home/MARKER/kernel.cu")
 
-    monkeypatch.setattr(stepper, "top_words", fail)
+    monkeypatch.setattr(softmax.OutputLayer, "top_words", fail)
     assert run_cli("run", *EN, "--out", tmp_path / "a").code == 0
     detail = load(tmp_path / "a/artificial-tokens-demo/run.json")["self_check"]["detail"]
     assert "RuntimeError: cannot compile" in detail and "MARKER" not in detail

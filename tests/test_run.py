@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from threading import Semaphore
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from repro.preflight import checks
 from repro.runs import provenance
 from repro.runs.folder import JobFolder, RunFolder
 from repro.runs.source import Source
+from repro.training import checkpoint
 from repro.vision.table import FeatureTable
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
@@ -165,14 +167,15 @@ def test_two_runs_cannot_share_a_folder_and_other_folders_are_left_alone(tmp_pat
 
 
 def test_a_loss_that_is_not_finite_stops_only_its_row(tmp_path, monkeypatch):
-    batches = MultilingualTask.batches
+    batches, validate, validated = MultilingualTask.batches, MultilingualTask.validate, []
 
     def poisoned(self, epoch, random):
-        if list(self.datasets) == ["en"] and history(tmp_path / "artificial-tokens-demo", "en"):
+        if list(self.datasets) == ["en"] and self in validated:
             self.network.W_state.array[0] = np.nan
         return batches(self, epoch, random)
 
     monkeypatch.setattr(MultilingualTask, "batches", poisoned)
+    monkeypatch.setattr(MultilingualTask, "validate", lambda self: validated.append(self) or validate(self))
     result = run_cli("run", *TINY_TOKENS, "--out", tmp_path)
     assert result.code == 1 and "en, seed 0 failed: the loss is not finite, so it has diverged" in result.out
     cells = load(tmp_path / "artificial-tokens-demo/table1.json")["cells"]
@@ -180,6 +183,27 @@ def test_a_loss_that_is_not_finite_stops_only_its_row(tmp_path, monkeypatch):
     assert np.isfinite(
         np.load(tmp_path / "artificial-tokens-demo/rows/en/seed-0/checkpoint.npz")["values"]
     ).all()
+
+
+def test_a_checkpoint_is_written_while_training_goes_on_and_holds_its_own_epoch(tmp_path, monkeypatch):
+    write, validate, validations, written = (
+        checkpoint.write_arrays,
+        MultilingualTask.validate,
+        Semaphore(0),
+        [],
+    )
+
+    def late(path, arrays, header):
+        before = arrays["values"].copy()
+        if not written:
+            assert validations.acquire(timeout=60) and validations.acquire(timeout=60)  # the second epoch's
+        written.append((len(header.history), np.array_equal(before, arrays["values"])))
+        write(path, arrays, header)
+
+    monkeypatch.setattr(checkpoint, "write_arrays", late)
+    monkeypatch.setattr(MultilingualTask, "validate", lambda self: validations.release() or validate(self))
+    assert run_cli("run", *TINY_TOKENS, "--rows", "en", "--out", tmp_path).code == 0
+    assert written == [(1, True), (2, True)]
 
 
 def test_early_stopping_keeps_the_earliest_best_epoch(tmp_path, monkeypatch):

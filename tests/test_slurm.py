@@ -28,7 +28,8 @@ def test_words_that_are_no_options_of_ours(word):
 def test_from_an_allocation_and_over_nfs(tokens_run, tmp_path, monkeypatch, without_figures):
     pytest.importorskip("submitit")
     scripts = {
-        "sbatch": f'cat "$1" >"{tmp_path}/script"; env >"{tmp_path}/env"; echo Submitted batch job 7 on cluster b',
+        "sbatch": f'cat "$1" >"{tmp_path}/script"; env >"{tmp_path}/env"; '
+        "echo Submitted batch job 7 on cluster b",
         "squeue": f'echo "$* $SQUEUE_STATES" >>"{tmp_path}/questions"; echo CLUSTER: b',
         "srun": "",
     }

@@ -88,7 +88,7 @@ def run_all(
     conditions(chainer.__version__, None)  # reads the code now, before hours in which it could be edited
     with keeping_lines() as common:
         log.info(f"device: {describe_device(device) if executor.local else device_name}")
-        if executor.local and device == CPU:
+        if executor.local and device == CPU and ops == "stock":
             warn_of_busy_cores(executor.jobs_at_once)
         plans = fetch_data([state.plan for state in states], consent)
     checked = []

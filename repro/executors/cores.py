@@ -21,7 +21,7 @@ def idle_cores() -> float:
 
 
 def warn_of_busy_cores(jobs: int) -> None:
-    """BLAS threads spin while they wait for one another. Their number sets the rounding, so it is kept."""
+    """Stock Chainer uses BLAS's threads, which spin while they wait. Their number sets the rounding."""
     threads = threads_for_each(jobs)
     if threads > 1 and (idle := round(idle_cores())) < threads * jobs:
         log.warning(

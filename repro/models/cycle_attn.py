@@ -1,6 +1,6 @@
 """The four kinds of row in Wu et al.'s Table 1. A row with a + differs only in its English model's data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from repro.framework import Array, Chain, F, Variable, chainer
@@ -29,6 +29,7 @@ class Texts(NamedTuple):
     target: Sentences
     source: Sentences = ()  # for the encoder
     english: Sentences = ()  # for the English decoder
+    images: Sequence[str] = ()  # their names; no result depends on them
 
 
 def cycle_loss(direct: Variable, over_words: Variable, word_regions: Variable, squared: bool) -> Variable:

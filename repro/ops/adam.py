@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from repro.framework import Array, Chain, Variable
+from repro.ops import cpu
 from repro.ops.kernels import elementwise
-from repro.ops.threads import in_parts
+from repro.ops.threads import in_parts, one_blas_thread
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-PIECE = 1 << 15  # numbers; the five arrays of one piece stay in the cache
+PIECE = 1 << 19  # numbers, for one call of a CPU kernel
 _update = elementwise(
     "adam",
     "T gradient, T squared_norm, T limit, T rate",
@@ -51,6 +52,7 @@ class FusedAdam:
             serializer[name]("m", m)
             serializer[name]("v", v)
 
+    @one_blas_thread()
     def update(self, lossfun: Callable[..., Variable], *arguments: object) -> None:
         loss = lossfun(*arguments)
         self.target.cleargrads()
@@ -71,24 +73,16 @@ class FusedAdam:
             for start, gradient in zip(self.starts, gradients, strict=True)
             for offset in range(0, len(gradient), PIECE)
         ]
-        squared_norm = sum(float(np.vdot(piece, piece)) for _, piece in pieces)
-        shrink = 1 / max(1.0, math.sqrt(squared_norm) / self.clip_norm)
+        squares = np.empty(len(pieces))
 
-        def step(part: slice) -> None:
-            scratch = np.empty(PIECE, self.values.dtype)
-            for start, gradient in pieces[part]:
-                span, work = slice(start, start + len(gradient)), scratch[: len(gradient)]
-                value, m, v = self.values[span], self.m[span], self.v[span]
-                m *= BETA1
-                m += np.multiply(gradient, (1 - BETA1) * shrink, out=work)
-                np.square(work, out=work)
-                work *= (1 - BETA2) / (1 - BETA1) ** 2
-                v *= BETA2
-                v += work
-                np.sqrt(v, out=work)
-                work += EPSILON
-                np.divide(m, work, out=work)
-                work *= rate
-                value -= work
+        def measure(first: int, last: int) -> None:
+            squares[first:last] = [cpu.rows.sum_of_squares(piece) for _, piece in pieces[first:last]]
 
+        def step(first: int, last: int) -> None:
+            for start, piece in pieces[first:last]:
+                cpu.rows.adam(piece, self.values[start:], self.m[start:], self.v[start:], constants)
+
+        in_parts(measure, len(pieces), len(self.values))
+        shrink = 1 / max(1.0, math.sqrt(squares.sum()) / self.clip_norm)
+        constants = np.array([shrink, rate, 1 - BETA1, 1 - BETA2, EPSILON], self.values.dtype)
         in_parts(step, len(pieces), len(self.values))

@@ -1,16 +1,19 @@
 """All that `--ops fused` changes."""
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
 import numpy as np
 
 from repro.backend import Backend
 from repro.framework import Array, Chain, Optimizer
 from repro.models.resnet import ResNet
+from repro.ops import cpu
 from repro.ops.adam import FusedAdam
+from repro.ops.fixed_english import FusedCycleAttn
 from repro.ops.links import fuse
 from repro.ops.resnet import FoldedResNet
-
-# A float16's sign, exponent and fraction, moved to their places in a float32, give 2^-112 of its value.
-KEPT_BITS, RESCALE = -0x70002000, np.float32(2.0**112)
+from repro.ops.threads import in_parts
 
 
 class FusedBackend(Backend):
@@ -23,11 +26,17 @@ class FusedBackend(Backend):
         return FusedAdam(target, learning_rate, clip_norm)
 
     def widen(self, features: Array) -> Array:
-        """Exact for finite values, and five times sooner than NumPy's astype."""
+        """Exact for finite values, and much sooner than NumPy's astype."""
         if not isinstance(features, np.ndarray) or features.dtype != np.float16:
             return super().widen(features)
-        bits = np.left_shift(features.view(np.int16), 13, dtype=np.int32)
-        bits &= KEPT_BITS
-        values = bits.view(np.float32)
-        values *= RESCALE
+        values = np.empty(features.shape, np.float32)
+        in_parts(
+            partial(cpu.rows.widen, features.view(np.int16).ravel(), values.ravel()), values.size, values.size
+        )
         return values
+
+    def remember(
+        self, network: Chain, english: Mapping[str, np.ndarray], grids: Callable[[Sequence[str]], Array]
+    ) -> None:
+        if isinstance(network, FusedCycleAttn):
+            network.remember(english, grids)

@@ -1,14 +1,14 @@
 """Forward-only image operations on channels-last arrays (N, H, W, C), as matrix products."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import cached_property, reduce
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from repro.framework import Array, FunctionNode, Variable, array_module, cuda
+from repro.framework import Array, array_module, cuda
 from repro.models.resnet import adaptive_windows
+from repro.ops import cpu
 from repro.ops.kernels import elementwise
-from repro.ops.winograd import WINDOW, convolve_tiles
 
 _gather_patches = elementwise(
     "patches",
@@ -28,51 +28,42 @@ _gather_patches = elementwise(
 
 
 def _patches(x: Array, size: int, stride: int) -> Array:
-    """(N, rows, columns, size * size * C), padded by size // 2."""
+    """(N, rows, columns, size * size * C) on a GPU, padded by size // 2."""
     if size == 1:
         return x[:, ::stride, ::stride]
     count, height, width, channels = x.shape
     rows, columns = -(-height // stride), -(-width // stride)
-    if isinstance(x, np.ndarray):
-        pad = size // 2
-        padded = np.zeros((count, height + 2 * pad, width + 2 * pad, channels), x.dtype)
-        padded[:, pad:-pad, pad:-pad] = x
-        windows = sliding_window_view(padded, (size, size), axis=(1, 2))[:, ::stride, ::stride]
-        return windows.transpose(0, 1, 2, 4, 5, 3).reshape(count, rows, columns, -1)
     out = cuda.cupy.empty((count, rows, columns, size * size * channels), x.dtype)
     return _gather_patches(x, height, width, channels, rows, columns, size, stride, out)
 
 
-class _Convolution(FunctionNode):
-    def __init__(self, stride: int, relu: bool) -> None:
-        self.stride, self.relu = stride, relu
+class Convolution:
+    """relu(x * weights + bias + shortcut), with weights (size, size, inputs, outputs) of an odd size."""
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
-        x, weights, bias, *shortcut = inputs
-        if len(weights) == WINDOW:
-            y = convolve_tiles(x, weights)
-        else:
-            patches = _patches(x, len(weights), self.stride)
-            y = patches.reshape(-1, patches.shape[-1]) @ weights.reshape(-1, len(bias))
-            y = y.reshape(*patches.shape[:3], -1)
-        y += bias
-        if shortcut:
-            y += shortcut[0]
-        if self.relu:
-            xp = array_module(y)
-            xp.maximum(y, xp.zeros_like(bias), out=y)  # NumPy's loop for a scalar is slower
-        return (y,)
+    def __init__(self, weights: Array, bias: Array, stride: int) -> None:
+        self.weights, self.bias, self.stride = weights, bias, stride
 
+    @cached_property
+    def _direct(self) -> Callable[..., np.ndarray]:
+        return cpu.convolution.Direct(self.weights, self.stride)
 
-def convolve(
-    x: Variable, weights: Variable, bias: Variable, stride: int, relu: bool, shortcut: Variable = None
-) -> Variable:
-    """relu(x * weights + bias + shortcut), with weights (size, size, inputs, outputs).
+    @cached_property
+    def _by_tiles(self) -> Callable[..., np.ndarray]:
+        return cpu.winograd.ByTiles(self.weights)
 
-    The size is odd, unless the weights come from `winograd.transform_kernel`.
-    """
-    inputs = (x, weights, bias) if shortcut is None else (x, weights, bias, shortcut)
-    return _Convolution(stride, relu).apply(inputs)[0]
+    def convolve(self, x: Array, relu: bool, shortcut: Array = None) -> Array:
+        if isinstance(x, np.ndarray):
+            added = cpu.products.NOTHING if shortcut is None else shortcut.ravel()
+            finish = cpu.products.Finish(self.bias, added, np.float32(0 if relu else -np.inf))
+            by_tiles = cpu.winograd.suits(self.weights, self.stride, x.shape[1])
+            return (self._by_tiles if by_tiles else self._direct)(x, finish)
+        patches = _patches(x, len(self.weights), self.stride)
+        y = patches.reshape(-1, patches.shape[-1]) @ self.weights.reshape(-1, len(self.bias))
+        y = y.reshape(*patches.shape[:3], -1)
+        y += self.bias
+        if shortcut is not None:
+            y += shortcut
+        return cuda.cupy.maximum(y, 0, out=y) if relu else y
 
 
 def max_pool(x: Array, padded: bool) -> Array:
@@ -80,6 +71,10 @@ def max_pool(x: Array, padded: bool) -> Array:
     xp, before = array_module(x), int(padded)
     count, height, width, channels = x.shape
     rows, columns = (height + before) // 2, (width + before) // 2
+    if xp is np:
+        pooled = np.zeros((count, rows, columns, channels), x.dtype)
+        cpu.convolution.max_pool(x, before, pooled)
+        return pooled
     framed = xp.zeros((count, height + 2, width + 2, channels), x.dtype)
     framed[:, before : before + height, before : before + width] = x
     x = reduce(xp.maximum, (framed[:, dy : dy + 2 * rows : 2] for dy in range(3)))

@@ -11,14 +11,15 @@ from repro.framework import Array, cuda
 THREADS = 128
 _ROW_PRELUDE = """
 typedef %(type)s T;
-#define EACH(j, count) for (int j = threadIdx.x; j < (count); j += %(threads)d)
+#define THREADS %(threads)d
+#define EACH(j, count) for (int j = threadIdx.x; j < (count); j += THREADS)
 #define MINUS_INFINITY ((T)__int_as_float(0xff800000))
 // Every thread of the block calls this, and every thread gets the result.
 template <bool maximum, typename V> __device__ V across_block(V value) {
-    __shared__ V parts[%(threads)d];
+    __shared__ V parts[THREADS];
     parts[threadIdx.x] = value;
     __syncthreads();
-    for (int half = %(threads)d / 2; half > 0; half /= 2) {
+    for (int half = THREADS / 2; half > 0; half /= 2) {
         if (threadIdx.x < half) {
             V mine = parts[threadIdx.x], other = parts[threadIdx.x + half];
             parts[threadIdx.x] = maximum ? (other > mine ? other : mine) : mine + other;

@@ -5,37 +5,45 @@ from typing import Any
 
 import numpy as np
 
-from repro.framework import Array, Chain, F, Variable
+from repro.framework import Array, Chain, F, L, Variable
 from repro.models.attention import KeyedMemory, Memory
 from repro.models.attentive_decoder import AttentiveDecoder
 from repro.models.caption_encoder import CaptionEncoder
+from repro.models.cycle_attn import CycleAttn
 from repro.models.decoder import Decoder, State, Stepper, Unrolled
 from repro.models.packing import Packing, Sentences
 from repro.models.show_and_tell import ShowAndTell
 from repro.ops.embedding import embed_and_project
+from repro.ops.fixed_english import FusedCycleAttn
 from repro.ops.gru import gru
+from repro.ops.linear import linear
 from repro.ops.lstm import Attended, lstm
-from repro.ops.packing import longest_first, unpack
+from repro.ops.packing import longest_first, unpack, unpack_both_ways
 from repro.ops.softmax import word_loss
 from repro.ops.stepper import FusedStepper
+from repro.ops.threads import one_blas_thread
+
+Linear: Any = L.Linear
+
+
+class FusedLinear(Linear):
+    def forward(self, x: Variable, n_batch_axes: int = 1) -> Variable:
+        return linear(x, self.W, self.b)
 
 
 class FusedDecoder(Decoder):
-    def project_words(self, tokens: np.ndarray) -> Variable:
-        """The tokens' share of the LSTM's gates, with both biases."""
-        raise NotImplementedError
-
-    def sort(self, packing: Packing, source: Any) -> Any:
-        """What `start` takes, with the longest caption's first."""
+    @property
+    def embeddings(self) -> Variable:
         raise NotImplementedError
 
     def attended(self, memories: Sequence[KeyedMemory]) -> list[Attended]:
         return []
 
+    @one_blas_thread()
     def unroll(self, source: Any, captions: Sentences) -> Unrolled:
-        packing = Packing.of(captions)
-        state, memories = self.start(self.sort(packing, source))
-        from_input = self.project_words(packing.pack(captions))
+        packing, ((h, c), memories) = Packing.of(captions), self.start(source)
+        state, bias = (longest_first(packing, h), longest_first(packing, c)), self.b_input + self.b_state
+        from_input = embed_and_project(packing.pack(captions), self.embeddings, self.W_input, bias)
         states, attentions = lstm(packing, from_input, state, self.W_state, self.attended(memories))
         padded = [unpack(packing, rows) for rows in attentions]
         return Unrolled(packing, packing.pack(captions, skip=1), states, padded)
@@ -43,32 +51,29 @@ class FusedDecoder(Decoder):
     def cross_entropy(self, states: Variable, targets: np.ndarray, shares: np.ndarray) -> Variable:
         return word_loss(states, self.output, targets, shares)
 
+    @one_blas_thread()
     def stepper(self, source: Any) -> Stepper:
         state, memories = self.start(source)
-        return FusedStepper(self, state, self.attended(memories), self.project_words)
+        return FusedStepper(self, state, self.attended(memories), self.embeddings.array)
 
 
 class FusedShowAndTell(FusedDecoder, ShowAndTell):
-    def project_words(self, tokens: np.ndarray) -> Variable:
-        return embed_and_project(tokens, self.embed_word.W, self.W_input, self.b_input + self.b_state)
-
-    def sort(self, packing: Packing, source: Array) -> Variable:
-        return longest_first(packing, source)
+    @property
+    def embeddings(self) -> Variable:
+        return self.embed_word.W
 
     def start(self, source: Array) -> tuple[State, list[KeyedMemory]]:
         """From a zero state there is no recurrent product, and nothing to forget."""
-        gates = F.linear(self.embed_image(source), self.W_input, self.b_input + self.b_state)
+        gates = linear(self.embed_image(source), self.W_input, self.b_input + self.b_state)
         input_gate, _, cell_input, output_gate = F.split_axis(gates, 4, axis=1)
         c = F.sigmoid(input_gate) * F.tanh(cell_input)
         return State(F.sigmoid(output_gate) * F.tanh(c), c), []
 
 
 class FusedAttentiveDecoder(FusedDecoder, AttentiveDecoder):
-    def project_words(self, tokens: np.ndarray) -> Variable:
-        return embed_and_project(tokens, self.embed.W, self.W_input, self.b_input + self.b_state)
-
-    def sort(self, packing: Packing, source: Sequence[Memory]) -> list[Memory]:
-        return [Memory(longest_first(packing, values), real[packing.order]) for values, real in source]
+    @property
+    def embeddings(self) -> Variable:
+        return self.embed.W
 
     def attended(self, memories: Sequence[KeyedMemory]) -> list[Attended]:
         return [
@@ -79,19 +84,23 @@ class FusedAttentiveDecoder(FusedDecoder, AttentiveDecoder):
 
 class FusedCaptionEncoder(CaptionEncoder):
     def forward(self, captions: Sentences) -> Memory:
-        packing, states = Packing.of(captions), []
-        for weights, backwards in (self.rightwards, False), (self.leftwards, True):
-            tokens = packing.pack(captions, skip=1, backwards=backwards)
-            from_input = embed_and_project(tokens, self.embed.W, weights.W_input, weights.b_input)
-            rows = gru(packing, from_input, weights.W_state, weights.b_state)
-            states.append(unpack(packing, rows, backwards))
-        return Memory(F.concat(states, axis=2), packing.real)
+        packing, both = Packing.of(captions), (self.rightwards, self.leftwards)
+        tokens = np.stack([packing.pack(captions, 1, backwards) for backwards in (False, True)], axis=1)
+        weights, bias, recurrent_bias = (
+            F.concat([direction[name] for direction in both], axis=0)
+            for name in ("W_input", "b_input", "b_state")
+        )
+        from_input = embed_and_project(tokens, self.embed.W, weights, bias)
+        rows = gru(packing, from_input, recurrent_bias.reshape(2, -1), *(each.W_state for each in both))
+        return Memory(unpack_both_ways(packing, rows), packing.real)
 
 
 FUSED = {
+    Linear: FusedLinear,
     ShowAndTell: FusedShowAndTell,
     AttentiveDecoder: FusedAttentiveDecoder,
     CaptionEncoder: FusedCaptionEncoder,
+    CycleAttn: FusedCycleAttn,
 }
 
 

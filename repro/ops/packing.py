@@ -9,11 +9,22 @@ from repro.models.packing import Packing
 from repro.ops.node import FusedNode
 
 
-def unpack(packing: Packing, rows: Variable, backwards: bool = False) -> Variable:
+def unpack(packing: Packing, rows: Variable) -> Variable:
     """(rows, D) to (B, T, D) in the sentences' own order, with 0 as padding."""
     count, longest = packing.real.shape
-    places = packing.sentence * longest + packing.positions(backwards)
+    places = packing.sentence * longest + packing.step
     return _Place(places, count * longest).apply((rows,))[0].reshape(count, longest, -1)
+
+
+def padded(packing: Packing, rows: Array) -> Array:
+    return unpack(packing, rows).array
+
+
+def unpack_both_ways(packing: Packing, rows: Variable) -> Variable:
+    """(rows, 2, D), of which the second was read backwards, to (B, T, 2D)."""
+    count, longest = packing.real.shape
+    places = np.stack([2 * (packing.sentence * longest + packing.positions(bool(k))) + k for k in (0, 1)], 1)
+    return _Place(places, 2 * count * longest).apply((rows,))[0].reshape(count, longest, -1)
 
 
 def longest_first(packing: Packing, per_sentence: Variable) -> Variable:
@@ -32,7 +43,7 @@ class _Place(FusedNode):
         (x,) = inputs
         xp = array_module(x)
         self.places = xp.asarray(self.places)
-        y = (xp.empty if self.size == len(x) else xp.zeros)((self.size, *x.shape[1:]), x.dtype)
+        y = (xp.empty if self.size == self.places.size else xp.zeros)((self.size, x.shape[-1]), x.dtype)
         y[self.places] = x
         return (y,)
 

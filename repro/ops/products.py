@@ -1,62 +1,82 @@
-"""The products of one time step, which read a large matrix for few rows."""
+"""Matrix products. On the CPU they run on our threads, and their results do not depend on how many."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from itertools import product as pairs
 
 import numpy as np
 
-from repro.framework import Array
-from repro.ops.threads import in_parts, multiplies_small_matrices_in_place
+from repro.framework import Array, array_module
+from repro.ops import cpu
+from repro.ops.threads import in_parts, one_blas_thread
 
-FEW_ROWS, SOME_ROWS = 3, 64
-SMALL_MATRIX, SMALL_PRODUCT, BAND = 1 << 16, 10**6, 8  # in numbers, multiplications and rows
-TILE_HEIGHT, TILE_WIDTH = 512, 32
-
-
-def _by_bands(x: np.ndarray, bands: np.ndarray) -> np.ndarray:
-    columns, out = np.ascontiguousarray(x.T), np.empty((len(bands), BAND, len(x)), x.dtype)
-    in_parts(lambda part: np.matmul(bands[part], columns, out=out[part]), len(bands), bands.size)
-    return np.ascontiguousarray(out.reshape(-1, len(x)).T)
+BLAS_BLOCK = 512  # rows and columns of the result, for one call
 
 
-def product(x: Array, matrix: Array) -> Array:
-    """x @ matrix for one time step, where x has few rows and the matrix is large.
-
-    At this shape OpenBLAS spends its time repacking the matrix. It skips that for vectors and, with
-    AVX-512, for products that are small enough; otherwise it packs a left factor faster than a right one.
-    """
-    if not isinstance(x, np.ndarray) or len(x) > SOME_ROWS or matrix.size < SMALL_MATRIX:
-        return x @ matrix
-    transposed = matrix.flags.f_contiguous
-    in_place = multiplies_small_matrices_in_place() and BAND * x.size <= SMALL_PRODUCT
-    if transposed and in_place and matrix.shape[1] % BAND == 0:
-        return _by_bands(x, matrix.T.reshape(-1, BAND, len(matrix)))
-    if len(x) <= FEW_ROWS:
-        return (x[:, None] @ matrix)[:, 0]
-    return np.ascontiguousarray((matrix.T @ x.T).T) if transposed else x @ matrix
+def _compiled(matrix: Array) -> bool:
+    return isinstance(matrix, np.ndarray) and matrix.dtype == np.float32
 
 
-def multiplier(matrix: Array, most_rows: int) -> Callable[[Array], Array]:
-    """x -> x @ matrix, for every step of a backward pass.
+class Multiplier:
+    """x -> x @ matrix + bias, for many x. The matrix is put in the order that its device wants, once."""
 
-    The matrix is cut into tiles once, so that no step repacks it. Forward passes would need it
-    transposed first, which costs what the tiles save.
-    """
-    if (
-        not isinstance(matrix, np.ndarray)
-        or not multiplies_small_matrices_in_place()
-        or most_rows * TILE_HEIGHT * TILE_WIDTH > SMALL_PRODUCT
-        or len(matrix) % TILE_HEIGHT
-        or matrix.shape[1] % TILE_WIDTH
-    ):
-        return lambda x: product(x, matrix)
-    source = matrix.reshape(len(matrix) // TILE_HEIGHT, TILE_HEIGHT, -1, TILE_WIDTH).transpose(2, 0, 1, 3)
-    tiles = np.empty(source.shape, matrix.dtype)  # (across, down, height, width)
-    in_parts(lambda part: np.copyto(tiles[part], source[part]), len(tiles), tiles.size)
+    def __init__(self, matrix: Array, bias: Array = None) -> None:
+        self.xp, self.width, self.bias, self.packed = (
+            array_module(matrix),
+            matrix.shape[1],
+            bias,
+            _compiled(matrix),
+        )
+        if self.packed:
+            matrix = cpu.products.pack(matrix)
+        elif not (matrix.flags.c_contiguous or matrix.flags.f_contiguous):
+            matrix = matrix.copy()
+        self.matrix = matrix
 
-    def multiply(x: np.ndarray) -> np.ndarray:
-        pieces = np.ascontiguousarray(x.reshape(len(x), -1, TILE_HEIGHT).swapaxes(0, 1))
-        out = np.empty((len(tiles), len(x), TILE_WIDTH), x.dtype)
-        in_parts(lambda part: (pieces @ tiles[part]).sum(1, out=out[part]), len(tiles), tiles.size)
-        return out.swapaxes(0, 1).reshape(len(x), -1)
+    def __call__(self, x: Array, out: Array = None) -> Array:
+        if out is None:
+            out = self.xp.empty((len(x), self.width), x.dtype)
+        if self.packed:
+            cpu.products.multiply(x, self.matrix, out, self.bias)
+            return out
+        self.xp.dot(x, self.matrix, out=out)
+        if self.bias is not None:
+            out += self.bias
+        return out
 
-    return multiply
+
+class SideBySide:
+    """[x1, x2, ...] -> [x1 @ matrix 1, x2 @ matrix 2, ...], for matrices of one shape."""
+
+    def __init__(self, matrices: Sequence[Array]) -> None:
+        first, count = matrices[0], len(matrices)
+        if not _compiled(first):  # one launch costs a GPU more than the zeros do
+            diagonal = array_module(first).zeros((count, len(first), count, first.shape[1]), first.dtype)
+            for k, matrix in enumerate(matrices):
+                diagonal[k, :, k] = matrix
+            matrices = [diagonal.reshape(count * len(first), -1)]
+        self.parts = [Multiplier(matrix) for matrix in matrices]
+
+    def __call__(self, x: Array, out: Array) -> None:
+        x, out = (array.reshape(len(x), len(self.parts), -1) for array in (x, out))
+        for k, multiply in enumerate(self.parts):
+            multiply(x[:, k], out[:, k])
+
+
+def product(x: Array, matrix: Array, bias: Array = None) -> Array:
+    """x @ matrix + bias, once. Our kernel is ahead of BLAS at that only with AVX-512."""
+    if not _compiled(matrix) or cpu.vectors.AVX_512:
+        return Multiplier(matrix, bias)(x)
+    out = np.empty((len(x), matrix.shape[1]), x.dtype)
+    corners = list(pairs(*(range(0, size, BLAS_BLOCK) for size in out.shape)))
+
+    def work(first: int, last: int) -> None:
+        for top, left in corners[first:last]:
+            rows, columns = slice(top, top + BLAS_BLOCK), slice(left, left + BLAS_BLOCK)
+            with np.errstate(all="ignore"):  # as in the kernels
+                np.matmul(x[rows], matrix[:, columns], out=out[rows, columns])
+                if bias is not None:
+                    out[rows, columns] += bias[columns]
+
+    with one_blas_thread():
+        in_parts(work, len(corners), out.size * len(matrix) // 64)
+    return out

@@ -4,12 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from repro.framework import Array, Chain, Variable, chainer
+from repro.framework import Array, Chain, chainer
 from repro.models.resnet import ResNet
-from repro.ops.convolution import average_to_grid, convolve, max_pool
-from repro.ops.winograd import transform_kernel
-
-SIDE_WORTH_TILES = 12  # on a smaller map, reading the larger kernel costs what the tiles save
+from repro.ops.convolution import Convolution, average_to_grid, max_pool
 
 
 class FoldedConvolution(Chain):
@@ -24,12 +21,11 @@ class FoldedConvolution(Chain):
         self.add_persistent("b", bias.astype(np.float32))
 
     @cached_property
-    def transformed(self) -> np.ndarray:
-        return transform_kernel(self.W)
+    def on_device(self) -> Convolution:
+        return Convolution(self.W, self.b, self.stride)
 
-    def forward(self, x: Variable, relu: bool = True, shortcut: Variable = None) -> Variable:
-        by_tiles = self.xp is np and (len(self.W), self.stride) == (3, 1) and x.shape[1] >= SIDE_WORTH_TILES
-        return convolve(x, self.transformed if by_tiles else self.W, self.b, self.stride, relu, shortcut)
+    def forward(self, x: Array, relu: bool = True, shortcut: Array = None) -> Array:
+        return self.on_device.convolve(x, relu, shortcut)
 
 
 class FoldedBottleneck(Chain):
@@ -41,7 +37,7 @@ class FoldedBottleneck(Chain):
             self.conv3 = FoldedConvolution(block.conv3, block.bn3)
             self.conv4 = FoldedConvolution(block.conv4, block.bn4) if hasattr(block, "conv4") else None
 
-    def forward(self, x: Variable) -> Variable:
+    def forward(self, x: Array) -> Array:
         shortcut = x if self.conv4 is None else self.conv4(x, relu=False)
         return self.conv3(self.conv2(self.conv1(x)), shortcut=shortcut)
 
@@ -57,6 +53,4 @@ class FoldedResNet(Chain):
             self.blocks = chainer.Sequential(*map(FoldedBottleneck, blocks))
 
     def forward(self, images: Array, grid: int) -> Array:
-        with chainer.no_backprop_mode():
-            x = max_pool(self.conv1(images).array, padded=not self.caffe)
-            return average_to_grid(self.blocks(x).array, grid)
+        return average_to_grid(self.blocks(max_pool(self.conv1(images), padded=not self.caffe)), grid)

@@ -1,12 +1,15 @@
 """The softmax over words: fused with the output layer for training, and with top-k for decoding."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from repro.framework import Array, Variable, array_module
+from repro.framework import Array, Variable, array_module, to_host
+from repro.ops import cpu
 from repro.ops.kernels import rowwise
 from repro.ops.node import FusedNode
+from repro.ops.products import Multiplier, product
 from repro.ops.threads import in_parts
 
 _NORMALISER = """
@@ -58,32 +61,22 @@ class _WordLoss(FusedNode):
         self.states, self.weights, bias = inputs
         xp = array_module(bias)
         # The logits turn, in place, into (softmax - one-hot) * total: the gradient, but for a row's scale.
-        self.errors = self.states @ self.weights.T
+        self.errors = product(self.states, self.weights.T, bias if xp is np else None)
         self.totals, costs = xp.empty((2, len(self.states)), bias.dtype)
+        targets = xp.asarray(self.targets.astype(np.int32))
         if xp is np:
-
-            def work(rows: slice) -> None:
-                x, targets = self.errors[rows], self.targets[rows]
-                at_target = np.arange(len(x)), targets
-                x += bias
-                x -= x.max(1, keepdims=True)
-                target_logits = x[at_target]
-                self.totals[rows] = np.exp(x, out=x).sum(1)
-                costs[rows] = np.log(self.totals[rows]) - target_logits
-                x[at_target] -= self.totals[rows]
-
+            work = partial(cpu.rows.cross_entropy, self.errors, targets, self.totals, costs)
             in_parts(work, len(costs), self.errors.size)
         else:
-            targets = xp.asarray(self.targets.astype(np.int32))
             _cross_entropy(len(costs), self.errors, bias, targets, len(bias), self.totals, costs)
         self.shares = xp.asarray(self.shares.astype(bias.dtype))
         return (xp.asarray((costs * self.shares).sum()),)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
         scale = (upstream[0] * self.shares / self.totals)[:, None]
-        d_states = self.errors @ self.weights
+        d_states = product(self.errors, self.weights)
         d_states *= scale
-        return d_states, self.errors.T @ (self.states * scale), (scale.T @ self.errors)[0]
+        return d_states, product(self.errors.T, self.states * scale), (scale.T @ self.errors)[0]
 
 
 def word_loss(states: Variable, output: Variable, targets: np.ndarray, shares: np.ndarray) -> Variable:
@@ -91,27 +84,20 @@ def word_loss(states: Variable, output: Variable, targets: np.ndarray, shares: n
     return _WordLoss(targets, shares).apply((states, output.W, output.b))[0]
 
 
-def top_words(states: Array, output: Variable, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's likeliest words and their log probabilities, (rows, count) on the host, best first."""
-    logits, bias = states @ output.W.array.T, output.b.array
-    xp, count = array_module(logits), min(count, len(bias))
-    found = xp.empty((len(logits), 2, count), logits.dtype)  # ids are exact in a float
-    if xp is not np:
-        _top_words(len(logits), logits, bias, len(bias), count, found)
-        found = found.get()
+class OutputLayer:
+    """A Linear link, ready for every step of a search."""
+
+    def __init__(self, output: Variable) -> None:
+        self.bias, self.xp = output.b.array, array_module(output.b.array)
+        self.logits = Multiplier(output.W.array.T, self.bias if self.xp is np else None)
+
+    def top_words(self, states: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's likeliest words and their log probabilities, (rows, count) on the host, best first."""
+        logits, count = self.logits(states), min(count, len(self.bias))
+        found = self.xp.empty((len(logits), 2, count), logits.dtype)  # ids are exact in a float
+        if self.xp is np:
+            in_parts(partial(cpu.rows.top_words, logits, found), len(logits), logits.size)
+        else:
+            _top_words(len(logits), logits, self.bias, len(self.bias), count, found)
+        found = to_host(found)
         return found[:, 0].astype(np.int64), found[:, 1]
-
-    def work(rows: slice) -> None:
-        x, words, values = logits[rows], found[rows, 0], found[rows, 1]
-        each = np.arange(len(x))
-        x += bias
-        for rank in range(count):
-            best = x.argmax(1)
-            words[:, rank], values[:, rank] = best, x[each, best]
-            x[each, best] = -np.inf
-        x[each[:, None], words.astype(np.int64)] = values
-        x -= values[:, :1]
-        values -= values[:, :1] + np.log(np.exp(x, out=x).sum(1, keepdims=True))
-
-    in_parts(work, len(logits), logits.size)
-    return found[:, 0].astype(np.int64), found[:, 1]

@@ -1,47 +1,46 @@
 """The decoding step, in which an image's hypotheses share its memories and each word is projected once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from repro.framework import Array, Variable, chainer
+from repro.framework import Array, chainer
 from repro.models.decoder import Decoder, State, Stepper
-from repro.ops.attention import Slots
-from repro.ops.lstm import Attended, lstm_step
-from repro.ops.softmax import top_words
+from repro.ops.lstm import Attended, Recurrence
+from repro.ops.products import Multiplier
+from repro.ops.softmax import OutputLayer
 
 
 class FusedStepper(Stepper):
     def __init__(
-        self,
-        decoder: Decoder,
-        state: State,
-        attended: Sequence[Attended],
-        project_words: Callable[[np.ndarray], Variable],
+        self, decoder: Decoder, state: State, attended: Sequence[Attended], embeddings: Array
     ) -> None:
         super().__init__(decoder, State(state.h.array, state.c.array), ())
-        self.project_words, self.weights = project_words, decoder.W_state.array
-        self.shared = [
-            (Slots(chainer.as_array(m.values), m.keys.array, m.padding, m.score.array), m.query.array)
-            for m in attended
-        ]
-        # Each word's share of the gates, filled in when the word first occurs.
-        self.table = self.xp.empty((len(decoder.output.b), len(self.weights)), self.weights.dtype)
-        self.in_table = np.zeros(len(self.table), bool)
+        memories = [Attended._make(map(chainer.as_array, memory)) for memory in attended]
+        self.recurrence, self.output = (
+            Recurrence(decoder.W_state.array, memories),
+            OutputLayer(decoder.output),
+        )
+        self.order = np.arange(self.images, dtype=np.int32)  # the memories of the images that are left
+        self.embeddings = embeddings
+        self.project = Multiplier(decoder.W_input.array.T, decoder.b_input.array + decoder.b_state.array)
+        # Each word's share of the gates, in the order in which the words first occur.
+        self.table = self.xp.empty((len(embeddings), self.project.width), embeddings.dtype)
+        self.places, self.filled = np.full(len(embeddings), -1), 0
+
+    def _from_input(self, tokens: np.ndarray) -> Array:
+        if len(new := np.unique(tokens[self.places[tokens] < 0])):
+            self.places[new] = self.filled + np.arange(len(new))
+            self.project(self.embeddings[self.xp.asarray(new)], self.table[self.filled :][: len(new)])
+            self.filled += len(new)
+        return self.table[self.xp.asarray(self.places[tokens.ravel()])]
 
     def step(self, tokens: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        xp, dtype = self.xp, self.weights.dtype
-        new = np.unique(tokens[~self.in_table[tokens]])
-        if len(new):
-            self.table[xp.asarray(new)], self.in_table[new] = self.project_words(new).array, True
-        joined = xp.empty((*tokens.shape, self.weights.shape[1]), dtype)
-        attentions = [xp.empty((*tokens.shape, slots.keys.shape[1]), dtype) for slots, _ in self.shared]
-        before, self.state = self.state, State(*xp.empty((2, *self.state.h.shape), dtype))
-        from_input = self.table[xp.asarray(tokens.ravel())]
-        lstm_step(self.shared, self.weights, from_input, before, self.state, joined, attentions)
-        words, log_probabilities = top_words(self.state.h, self.decoder.output, count)
+        out = self.recurrence.empty(tokens.size)
+        self.recurrence.step(self.xp.asarray(self.order), self._from_input(tokens), *self.state, out)
+        self.state = State(out.h, out.c)
+        words, log_probabilities = self.output.top_words(out.h, count)
         return words.reshape(*tokens.shape, -1), log_probabilities.reshape(*tokens.shape, -1)
 
     def _keep_memories(self, images: np.ndarray, rows: Array) -> None:
-        if len(images) < self.images:
-            self.shared = [(slots.take(self.xp.asarray(images)), query) for slots, query in self.shared]
+        self.order = self.order[images]

@@ -1,19 +1,15 @@
-"""NumPy uses one core for everything but large products. This spreads the rest over the same cores."""
+"""Spreads a kernel's rows over the cores. A thread that waits sleeps, where one of BLAS's would spin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextlib import contextmanager
 from functools import cache
 
 from repro.processes import blas, blas_threads
 
-CACHED_NUMBERS = 1 << 18
-NO_PACKING = {"SkylakeX", "Cooperlake", "SapphireRapids"}  # OpenBLAS's names
-
-
-@cache
-def multiplies_small_matrices_in_place() -> bool:
-    return any(library.get("architecture") in NO_PACKING for library in blas().info())
+WORTH_A_THREAD = 1 << 17  # numbers, which take about as long as waking it
+# Large work comes in several parts for each thread, so that one which gets less of its core does less.
+WORTH_A_PART, MOST_PARTS = 1 << 21, 4
 
 
 @cache
@@ -21,23 +17,28 @@ def _helpers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(blas_threads() - 1)
 
 
-def in_parts(work: Callable[[slice], object], rows: int, numbers: int) -> None:
-    """Call `work` on slices of independent rows, which together hold this many numbers.
-
-    NumPy makes one pass for each operation, so a slice is as large as stays in a core's cache. The slices
-    do not depend on the number of threads, and so neither does the result.
-    """
-    size = max(1, CACHED_NUMBERS * rows // numbers)
-    parts = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
-    threads, queue = min(blas_threads(), len(parts)), iter(parts)
+def in_parts(work: Callable[[int, int], object], rows: int, numbers: int, least: int = 1) -> None:
+    """Call `work(first, last)` on independent rows, which together hold this many numbers."""
+    threads = min(blas_threads(), numbers // WORTH_A_THREAD, rows // least)
+    if threads < 2:
+        work(0, rows)
+        return
+    count = min(threads * min(1 + numbers // threads // WORTH_A_PART, MOST_PARTS), rows // least)
+    queue = iter(range(count))
 
     def work_off() -> None:
         for part in queue:
-            work(part)
+            work(part * rows // count, (part + 1) * rows // count)
 
-    # A copy of the context carries NumPy's error state into the other threads.
-    pending = [_helpers().submit(copy_context().run, work_off) for _ in range(threads - 1)]
+    pending = [_helpers().submit(work_off) for _ in range(threads - 1)]
     work_off()
     for future in pending:
         if not future.cancel():
             future.result()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    blas_threads()  # which remembers how many there were
+    with blas().limit(limits=1):
+        yield

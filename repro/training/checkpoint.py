@@ -3,7 +3,8 @@
 The parameters and Adam's two moments are each one flat array, in the order of the parameters' names.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -53,7 +54,8 @@ class Checkpoint:
         """The earliest wins a tie."""
         return max(self.history, key=lambda entry: entry.cider).epoch
 
-    def add_epoch(self, entry: Epoch) -> None:
+    def add_epoch(self, entry: Epoch) -> Callable[[], None]:
+        """Copies the state. What is returned writes the file, and may run while training goes on."""
         self.history.append(entry)
         arrays = flat_state(self.optimizer)
         if self.best_epoch == entry.epoch:
@@ -63,7 +65,7 @@ class Checkpoint:
         header = CheckpointHeader(
             format=FORMAT, layout=self.layout, steps=self.optimizer.t, history=self.history, owner=self.owner
         )
-        write_arrays(self.path, arrays, header)
+        return partial(write_arrays, self.path, arrays, header)
 
     def _flat(self, arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray:
         size = self.optimizer.target.count_params()

@@ -100,6 +100,16 @@ def train(
             job.folder / "epochs.jsonl", "".join(json.dumps(entry.as_json()) + "\n" for entry in history)
         )
 
+    def save(write_checkpoint: Callable[[], None], entry: Epoch) -> None:
+        write_checkpoint()
+        write_history()
+        job.after_epoch(entry)
+
+    def after_update(count: int) -> None:
+        advance(count)
+        if saving.done():
+            saving.result()  # a full disk need not wait for the epoch's end
+
     def out_of_patience() -> bool:
         return bool(history) and 0 < settings.patience <= len(history) - checkpoint.best_epoch
 
@@ -107,12 +117,16 @@ def train(
         log.info(f"{title}: resuming after epoch {len(history)}")
     first, later = (len(task.batches(epoch, random_stream(job.seed, job.name, epoch))) for epoch in (1, 2))
     updates = first + later * (settings.epochs - 1)
-    with progress_bar(title, updates, "updates", optimizer.t, note=job.share_done) as advance:
+    with (
+        progress_bar(title, updates, "updates", optimizer.t, note=job.share_done) as advance,
+        ThreadPoolExecutor(1) as writer,
+    ):
+        saving = writer.submit(lambda: None)
         while len(history) < settings.epochs and not out_of_patience():
             epoch, began = len(history) + 1, time.monotonic()
             random = random_stream(job.seed, job.name, epoch)
             batches = task.batches(epoch, random)
-            losses = run_updates(task, optimizer, batches, features, random, advance)
+            losses = run_updates(task, optimizer, batches, features, random, after_update)
             if not all(p.xp.isfinite(p.array).all() for p in optimizer.target.params()):
                 raise FloatingPointError("the parameters are not finite")  # no loss follows the last update
             entry = Epoch(
@@ -123,9 +137,9 @@ def train(
                 seconds=round(time.monotonic() - began, 2),
                 ops=backend.ops,
             )
-            checkpoint.add_epoch(entry)
-            write_history()
-            job.after_epoch(entry)
+            saving.result()
+            saving = writer.submit(save, checkpoint.add_epoch(entry), entry)
+        saving.result()
     write_history()  # in case a kill fell between the last checkpoint and its line
     checkpoint.restore_best()
     return checkpoint

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 importlib.import_module("tests.simulated_gpu.device")
+sys.modules["numba"] = None  # the GPU's bundle has none
 os.environ["REPRO_TEST_DEVICE"] = "gpu"
 status = pytest.main(sys.argv[1:])
 sys.stdout.flush()

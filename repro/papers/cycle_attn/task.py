@@ -100,7 +100,8 @@ class ImageTask(CaptionTask):
 
     def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
         source, english = ([example.helpers[i] for example in batch if example.helpers] for i in (0, 1))
-        return self.network(features, Texts([example.caption for example in batch], source, english), random)
+        target, images = [example.caption for example in batch], [example.image for example in batch]
+        return self.network(features, Texts(target, source, english, images), random)
 
     def _english(self, images: Sequence[str]) -> list[Words]:
         return []
@@ -133,7 +134,17 @@ class EnglishAidedTask(ImageTask):
         self.translations, self.english_data = (data.datasets[key] for key in job.also_reads)
         self.english_validator = Validator(self.english_data.references("val"), self.recipe.score.protocol)
         self._generated: dict[str, Words] = {}
-        self.examples = self._with_english(self.examples)
+        self.examples, self._has_begun = self._with_english(self.examples), False
+
+    def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
+        if not self._has_begun:
+            table, english = (
+                self.data.features,
+                {example.image: example.helpers[1] for example in self.examples},
+            )
+            table.backend.remember(self.network, english, table.__getitem__)
+            self._has_begun = True
+        return super().losses(batch, features, random)
 
     def _with_english(self, examples: Sequence[Example]) -> list[Example]:
         english: dict[str, Words] = dict(self.translations.training_pairs())
@@ -186,8 +197,11 @@ class EnglishAidedTask(ImageTask):
             return {}
         total, readers = 0.0, (("words", german), ("encoder", english), ("english", english))
         for batch in (names[start : start + size] for start in range(0, len(names), size)):
-            texts = Texts(
-                *([self.captioner.encode(key, text[name][0]) for name in batch] for key, text in readers)
+            texts = Texts._make(
+                [
+                    *([self.captioner.encode(key, text[name][0]) for name in batch] for key, text in readers),
+                    batch,
+                ]
             )
             with chainer.no_backprop_mode():
                 total += len(batch) * float(

@@ -1,0 +1,107 @@
+"""The kernels of `ops/attention.py`. A step reads each sentence's keys and values once, for all its beams.
+
+Memory bounds them, so they read four slots at a time, which keeps more of it on the way.
+"""
+
+from numpy import ndarray
+
+from repro.ops.cpu.compiling import ONE, ZERO, exp, inlined, kernel, largest, tanh
+
+
+@inlined
+def _real_slots(padding: ndarray) -> int:
+    """Up to the last real one."""
+    count = len(padding)
+    while count > 1 and padding[count - 1] != 0:
+        count -= 1
+    return count
+
+
+@inlined
+def _four(values: ndarray, s: int) -> tuple[ndarray, ndarray, ndarray, ndarray]:
+    return values[s], values[s + 1], values[s + 2], values[s + 3]
+
+
+@inlined
+def _softmax(x: ndarray) -> None:
+    peak, total = largest(x), ZERO
+    for s in range(len(x)):
+        x[s] = exp(x[s] - peak)
+        total += x[s]
+    for s in range(len(x)):
+        x[s] /= total
+
+
+@kernel
+def attend(
+    values: ndarray, keys: ndarray, padding: ndarray, score: ndarray, query_at: int, context_at: int,
+    order: ndarray, queries: ndarray, weights: ndarray, contexts: ndarray, first: int, last: int,
+) -> None:  # fmt: skip
+    beams, channels = len(queries) // len(order), values.shape[2]
+    for n in range(first, last):
+        sentence, rows = order[n], range(n * beams, (n + 1) * beams)
+        real = _real_slots(padding[sentence])
+        for s in range(padding.shape[1]):
+            for row in rows:
+                key, query, energy = keys[sentence, s], queries[row, query_at:], ZERO
+                for a in range(len(score) if s < real else 0):
+                    energy += score[a] * tanh(key[a] + query[a])
+                weights[row, s] = energy + padding[sentence, s]
+        for row in rows:
+            _softmax(weights[row])
+            contexts[row, context_at : context_at + channels] = 0
+        for s in range(0, real - 3, 4):
+            v0, v1, v2, v3 = _four(values[sentence], s)
+            for row in rows:
+                context, (w0, w1, w2, w3) = contexts[row, context_at:], _four(weights[row], s)
+                for d in range(channels):
+                    context[d] += w0 * v0[d] + w1 * v1[d] + w2 * v2[d] + w3 * v3[d]
+        for s in range(real - real % 4, real):
+            for row in rows:
+                context, weight = contexts[row, context_at:], weights[row, s]
+                for d in range(channels):
+                    context[d] += weight * values[sentence, s, d]
+
+
+@inlined
+def _add_products(values: ndarray, x: ndarray, totals: ndarray) -> None:
+    """totals += values @ x"""
+    count = len(values)
+    for s in range(0, count - 3, 4):
+        v0, v1, v2, v3 = _four(values, s)
+        t0, t1, t2, t3 = _four(totals, s)
+        for d in range(len(v0)):
+            t0, t1, t2, t3 = t0 + v0[d] * x[d], t1 + v1[d] * x[d], t2 + v2[d] * x[d], t3 + v3[d] * x[d]
+        totals[s], totals[s + 1], totals[s + 2], totals[s + 3] = t0, t1, t2, t3
+    for s in range(count - count % 4, count):
+        total = totals[s]
+        for d in range(values.shape[1]):
+            total += values[s, d] * x[d]
+        totals[s] = total
+
+
+@kernel
+def gradient(
+    values: ndarray, keys: ndarray, padding: ndarray, score: ndarray, query_at: int, context_at: int,
+    order: ndarray, queries: ndarray, weights: ndarray, d_weights: ndarray, d_contexts: ndarray,
+    d_scores: ndarray, d_queries: ndarray, d_keys: ndarray, first: int, last: int,
+) -> None:  # fmt: skip
+    for n in range(first, last):
+        sentence, query, d_query = order[n], queries[n, query_at:], d_queries[n, query_at:]
+        real, mean, d_score = _real_slots(padding[sentence]), ZERO, d_scores[n]
+        _add_products(values[sentence, :real], d_contexts[n, context_at:], d_weights[n])
+        for s in range(real):
+            mean += weights[n, s] * d_weights[n, s]
+        d_query[: len(score)] = 0
+        for s in range(real):
+            key, d_key, d_energy = (
+                keys[sentence, s],
+                d_keys[sentence, s],
+                weights[n, s] * (d_weights[n, s] - mean),
+            )
+            for a in range(len(score)):
+                t = tanh(key[a] + query[a])
+                d_sum = d_energy * score[a] * (ONE - t * t)
+                d_key[a] += d_sum
+                d_query[a] += d_sum
+                d_score[a] += d_energy * t
