@@ -104,8 +104,10 @@ def stream(backend: Backend, images: int, steps: int) -> dict[str, Any]:
         batches = task.batches(1, random)
         for batch in batches:  # a whole epoch's reading, without its hours of arithmetic
             features.fetch([example.image for example in batch])
+        adam = make_optimizer(task, plan.recipe.train, backend)
+        run_updates(task, adam, batches[:1], features, random)  # fills the table of English attention
         began = time.perf_counter()
-        run_updates(task, make_optimizer(task, plan.recipe.train, backend), batches[:steps], features, random)
+        run_updates(task, adam, batches[:steps], features, random)
         seconds = (time.perf_counter() - began) / len(batches[:steps])
     return {
         "images": len(names),
