@@ -3,6 +3,7 @@
 import errno
 import re
 import shutil
+import unicodedata
 import zipfile
 
 import numpy as np
@@ -71,6 +72,16 @@ def test_letters_that_cleaning_deletes(tmp_path):
     assert score_texts(tmp_path, [[t] for t in texts], texts).err == ""
 
 
+def test_decomposed_accents_score_as_composed_or_warn(tmp_path):
+    composed = ["zwei männer im café", "eine frau fährt rad"]
+    decomposed = [unicodedata.normalize("NFD", text) for text in composed]
+    for what, references, results in ("references", decomposed, composed), ("results", composed, decomposed):
+        texts = [[text] for text in references], results
+        assert f"2 {what} have decomposed letters" in score_texts(tmp_path, *texts, *ORIGINAL).err
+    found = score_texts(tmp_path, *texts)
+    assert (found.json()["cider"], found.err) == (pytest.approx(10), "")
+
+
 @pytest.mark.parametrize("options", [(), ORIGINAL])
 def test_a_reference_that_cleaning_empties(tmp_path, options):
     texts = ["a red kite above the beach", "two goats on a stone wall"]
@@ -101,12 +112,14 @@ def test_text_is_checked_before_training(tmp_path):
     options = *TINY_TOKENS, *sets("data.scenes=0"), "--data", data, "--out", tmp_path
     document = load(data / "scenes_en.json")
     for note in document["annotations"]:
-        note["caption"] = "?" if note["id"] % 5 == 0 else note["caption"] + " não"
+        note["caption"] = "?" if note["id"] % 5 == 0 else note["caption"] + " não cafe\u0301"
     save(data / "scenes_en.json", document)
     said = run_cli("run", *options, *sets("text.tokenizers.jp=whitespace")).err.partition("epoch 1")[0]
     for phrase in (
         "jp training captions are one token",
         "48 en test references: ã",
+        "en training captions have decomposed letters",
+        "48 en test references have decomposed letters",
         "12 test references are empty",
     ):
         assert said.count(phrase) == 1

@@ -12,7 +12,13 @@ from repro.errors import InputError, advising, refuse_any
 from repro.metrics.cleaning import clean
 from repro.metrics.java import ScorerError
 from repro.metrics.scoring import METRICS, Texts, measure, scores, signature
-from repro.metrics.text_checks import deleted_letters, one_token_each, unmatched_capitals, unmatched_markers
+from repro.metrics.text_checks import (
+    decomposed_accents,
+    deleted_letters,
+    one_token_each,
+    unmatched_capitals,
+    unmatched_markers,
+)
 from repro.progress import log
 from repro.text.languages import main_language
 from repro.text.tokenizers import TOKENIZERS, tokenizer_name
@@ -63,6 +69,8 @@ def _cleaned(raw: Texts, tokenizer: str, protocol: str) -> Texts:
         *one_token_each(references, "references", hint),
         *one_token_each(results, "results", hint),
         *deleted_letters([*before, *texts.candidates], after, "captions"),
+        *decomposed_accents(references, "references"),
+        *decomposed_accents(results, "results"),
         *unmatched_capitals(references, results),
         *unmatched_markers(_flat(raw.references), raw.candidates),
     ):

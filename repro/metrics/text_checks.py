@@ -43,6 +43,15 @@ def deleted_letters(before: Sequence[str], after: Sequence[str], what: str) -> I
         yield f"cleaning deletes letters or marks from {len(losses):,} {what}: {_some(set().union(*losses))}"
 
 
+def decomposed_accents(texts: Sequence[str], what: str) -> Iterator[str]:
+    """Of tokenised text. The 2017 code's tokenizers leave them as they are."""
+    if count := sum(not unicodedata.is_normalized("NFC", text) for text in texts):
+        yield (
+            f"{count:,} {what} have decomposed letters, which do not match the same letters composed. "
+            "Convert the file to Unicode's form NFC"
+        )
+
+
 def unmatched_capitals(references: Sequence[str], results: Sequence[str]) -> Iterator[str]:
     """Of cleaned text."""
     count = sum(text != text.lower() for text in results)
@@ -71,6 +80,7 @@ def check_datasets(datasets: Mapping[str, Dataset], tested: Collection[str], rec
         texts = [" ".join(tokens) for tokens in data.training_captions()]
         hint = f'set text.tokenizers.{data.language} = "tinysegmenter"'
         found.warnings.extend(one_token_each(texts, f"{key} training captions", hint))
+        found.warnings.extend(decomposed_accents(texts, f"{key} training captions"))
         if key not in tested:
             continue
         references = data.references("test")
@@ -79,6 +89,7 @@ def check_datasets(datasets: Mapping[str, Dataset], tested: Collection[str], rec
             refuse_too_long(before)
         after = clean(before, recipe.score.protocol)
         found.warnings.extend(deleted_letters(before, after, f"{key} test references"))
+        found.warnings.extend(decomposed_accents(after, f"{key} test references"))
         if empty := [old for old, new in zip(before, after, strict=True) if not new.strip()]:
             found.warnings.append(
                 f"{key}: {len(empty):,} test references are empty after cleaning, and skipped"
