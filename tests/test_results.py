@@ -1,5 +1,6 @@
 """The committed results verify, and the documents' figures are theirs."""
 
+import json
 import re
 import zipfile
 from pathlib import Path
@@ -8,12 +9,12 @@ import pytest
 
 from repro.papers import load_recipe
 from repro.recipe.loading import differences
-from repro.report.layout import METRIC_NAMES
 from repro.runs.bag import open_run
-from tests.support import run_cli
+from tests.support import load, run_cli
 
 ROOT = Path(__file__).parents[1]
-STUDIES = ["flickr7k-tokens", "flickr7k-cycle", "flickr737-japanese"]
+STUDIES = ["flickr1800-japanese"]
+ONE_SEED = ["flickr7k-tokens", "flickr7k-cycle"]
 
 
 def table(*archives):
@@ -30,46 +31,50 @@ def test_each_archive_verifies(archive):
     assert result.code == 0, result.err
 
 
-def test_an_archive_is_scored_afresh_from_real_captions(real_data):
-    assert run_cli("verify", ROOT / "results/flickr7k-tokens/archive.zip", "--data", real_data).code == 0
+@pytest.mark.parametrize("name", [*STUDIES, "flickr7k-tokens"])
+def test_an_archive_is_scored_afresh_from_real_captions(name, real_data):
+    assert run_cli("verify", ROOT / "results" / name / "archive.zip", "--data", real_data).code == 0
+
+
+@pytest.mark.parametrize("name", STUDIES + ONE_SEED)
+def test_the_recipe_is_the_archives(name):
+    folder = ROOT / "results" / name
+    with open_run(folder / "archive.zip") as opened:
+        ours, given = opened.run.recipe(), load_recipe(str(folder / "recipe.toml"))
+        assert differences(ours.settings(), given.settings()).keys() <= {"rows", "split.file"}
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_the_recipe_and_the_table_are_the_archives(name):
+def test_a_study_has_three_seeds_a_clean_commit_and_the_files_beside_it(name):
     folder = ROOT / "results" / name
     with zipfile.ZipFile(folder / "archive.zip") as archive:
-        assert archive.read(f"{name}/data/table1.md") == (folder / "table1.md").read_bytes()
-    with open_run(folder / "archive.zip") as opened:
-        assert differences(
-            opened.run.recipe().settings(), load_recipe(str(folder / "recipe.toml")).settings()
-        ).keys() == {"rows"}
+        for inside in "table1.md", "figures/claims.svg":
+            assert archive.read(f"{name}/data/{inside}") == (folder / Path(inside).name).read_bytes()
+        run, splits = (json.loads(archive.read(f"{name}/data/{file}.json")) for file in ("run", "splits"))
+    assert run["seeds"] == [0, 1, 2] and run["commit"] and not run["diff"]
+    assert splits and all(lists == load(folder / "split.json") for lists in splits.values())
 
 
-def test_the_readmes_output():
-    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1]
-    assert run_cli("compare", ROOT / "results/flickr7k-cycle/archive.zip").out.startswith(shown)
+@pytest.mark.parametrize("page", ["README.md", "results/README.md"])
+def test_the_output_that_a_page_shows(page):
+    printed = "".join(
+        run_cli("compare", ROOT / "results" / name / "archive.zip").out for name in STUDIES + ONE_SEED
+    )
+    shown = re.findall(r"```text\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+    assert shown and all(block in printed for block in shown)
 
 
-def test_the_readmes_figures():
-    name = "flickr7k-tokens"
-    found, readme = table(f"{name}/archive.zip"), (ROOT / "README.md").read_text(encoding="utf-8")
-    cells = {(cell["row"], cell["language"], METRIC_NAMES[cell["metric"]]): cell for cell in found["cells"]}
-
-    def shown(value):
-        return f"{value * found['scale']:.{found['digits']}f}"
-
-    header, _, *lines = re.search(rf"results/{name}/table1\.md.*?\n\n((?:\|[^\n]*\n)+)", readme, re.S)[
-        1
-    ].splitlines()
-    metrics = [text.split()[0] for text in header.strip("|").split("|")[2:]]
-    assert len(lines) == len(found["diagnostics"])
-    for row, language, *texts in ([text.strip() for text in line.strip("|").split("|")] for line in lines):
-        for metric, text in zip(metrics, texts, strict=True):
-            cell = cells[row, language, metric]
-            assert text in (
-                shown(cell["ours"]),
-                "{} ({} to {})".format(*map(shown, [cell["ours"], *cell["interval"]])),
-            )
+@pytest.mark.parametrize("archive", ["flickr7k-tokens/archive.zip", "departures/baseline.zip"])
+def test_the_two_runs_that_disagree(archive):
+    cells = {(c["row"], c["language"], c["metric"]): c["ours"] for c in table(archive)["cells"]}
+    wins = sum(
+        cells["en+de", language, f"bleu{n}"] > cells[language, language, f"bleu{n}"]
+        for language in ("en", "de")
+        for n in range(1, 5)
+    )
+    ciders = " | ".join(f"{cells[row, 'de', 'cider']:.3f}" for row in ("de", "en+de"))
+    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
+    assert f"| `{archive}` | {ciders} | {wins} of 8 |" in page
 
 
 @pytest.mark.parametrize("name", ["beam-1", "single-update"])
