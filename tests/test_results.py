@@ -13,7 +13,7 @@ from repro.runs.bag import open_run
 from tests.support import load, run_cli
 
 ROOT = Path(__file__).parents[1]
-STUDIES = ["flickr1800-japanese"]
+STUDIES = ["flickr1800-japanese", "flickr9k-cycle"]
 ONE_SEED = ["flickr7k-tokens", "flickr7k-cycle"]
 
 
@@ -62,6 +62,22 @@ def test_the_output_that_a_page_shows(page):
     )
     shown = re.findall(r"```text\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
     assert shown and all(block in printed for block in shown)
+
+
+def test_the_cycle_studys_figures():
+    found = table("flickr9k-cycle/archive.zip")
+    readme, page = ((ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "results/README.md"))
+    cells = {(cell["row"], cell["metric"]): cell for cell in found["cells"]}
+    distances = {entry["row"]: f"{entry['cycle_distance']:.2f}" for entry in found["diagnostics"]}
+    for row, distance in distances.items():
+        scores = (cells[row, metric] for metric in ("cider", "bleu4", "meteor"))
+        shown = " | ".join(f"{100 * c['ours']:.2f}±{100 * c['seed_deviation']:.2f}" for c in scores)
+        assert f"| `{row}` | {shown} | {distance} |" in page
+    fall = "falls from {dual-attn} to {cycle-attn}".format(**distances)
+    assert fall in readme and fall in page
+    dual, cycle = (cells[row, "cider"]["by_seed"] for row in ("dual-attn", "cycle-attn"))
+    gains = [100 * (after - before) for before, after in zip(dual, cycle, strict=True)]
+    assert "differences are {:+.2f}, {:+.2f} and {:+.2f}".format(*gains) in page
 
 
 @pytest.mark.parametrize("archive", ["flickr7k-tokens/archive.zip", "departures/baseline.zip"])
