@@ -43,7 +43,7 @@ def vendor_chainer() -> None:
 
 def stamp_source() -> None:
     """An installed copy has no .git to ask for its commit."""
-    subprocess.run([sys.executable, "-I", str(VENDOR.with_name("runs") / "source.py")], check=True)
+    subprocess.run([sys.executable, "-I", str(VENDOR.with_name("store") / "source.py")], check=True)
 
 
 def build_sdist(*args: Any, **kwargs: Any) -> str:

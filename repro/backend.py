@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from repro.framework import Array, Chain, Device, Optimizer, chainer
-from repro.runs.records import Ops, SelfCheck
+from repro.store.records import Ops, SelfCheck
 
 
 @dataclass(frozen=True)

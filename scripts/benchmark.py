@@ -15,12 +15,12 @@ import numpy as np
 from peer import workloads as W
 
 from repro.backend import Backend
-from repro.decoding.beam import beam_search
 from repro.errors import InputError
 from repro.framework import Device, chainer, choose_device
 from repro.models.cycle_attn import CycleAttn, Sizes, Texts
 from repro.models.show_and_tell import ShowAndTell
 from repro.ops.backend import FusedBackend
+from repro.training.beam import beam_search
 from repro.vision.resnet import build_resnet, extract
 from repro.vision.weights import load_weights
 

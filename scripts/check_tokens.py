@@ -2,7 +2,7 @@
 """Compares our English tokens with those of NLTK's whole trained splitter, on all of Multi30K's English.
 
 scripts/check_tokens.py ENGLISH.pickle DATA    the pickle is nltk_data's tokenizers/punkt/PY3/english.pickle
-scripts/check_tokens.py ENGLISH.pickle --write    writes repro/text/punkt_english.toml from it
+scripts/check_tokens.py ENGLISH.pickle --write    writes repro/data/punkt_english.toml from it
 """
 
 import pickle
@@ -15,7 +15,7 @@ from nltk.tokenize import TreebankWordTokenizer, punkt
 
 from repro.data.folder import DataFolder
 from repro.data.multi30k import read_multi30k
-from repro.text.tokenizers import PUNKT_ENGLISH, TOKENIZERS, normalise_as_in_2017
+from repro.data.tokenizers import PUNKT_ENGLISH, TOKENIZERS, normalise_as_in_2017
 
 HEADER = """\
 # The parameters of NLTK's English sentence splitter that can matter in lower-case text.

@@ -21,15 +21,15 @@ import psutil
 
 from repro.backend import Backend
 from repro.errors import InputError
+from repro.experiment.jobs import untrained
+from repro.experiment.plan import Plan
+from repro.experiment.sample import random_features
+from repro.experiment.self_check import run_checks, self_check
+from repro.experiment.stand_in import paper_sizes, with_stand_in
 from repro.framework import Device, choose_device
 from repro.ops.backend import FusedBackend
 from repro.papers import PAPERS, load_recipe
 from repro.papers.base import CaptionTask, Job, TrainingData
-from repro.pipeline.jobs import untrained
-from repro.pipeline.plan import Plan
-from repro.preflight.sample import random_features
-from repro.preflight.self_check import run_checks, self_check
-from repro.preflight.stand_in import paper_sizes, with_stand_in
 from repro.training.loop import TrainingJob, make_optimizer, run_updates, train
 from repro.vision.extraction import IMAGES_PER_SHARD
 from repro.vision.store import FeatureStore

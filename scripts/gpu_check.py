@@ -12,7 +12,7 @@ from typing import Any
 from repro.errors import InputError
 from repro.files import write_json
 from repro.framework import chainer, choose_device
-from repro.runs.provenance import conditions
+from repro.store.provenance import conditions
 
 WITHOUT_JAVA = ["--set", "score.protocol=plain", "--set", 'score.metrics=["cider", "bleu4"]']
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from repro.decoding.beam import beam_search
 from repro.framework import chainer
 from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Texts, Trans
 from repro.models.parameters import parameter_arrays
 from repro.models.show_and_tell import ShowAndTell
+from repro.training.beam import beam_search
 
 WORDS, CHANNELS = 12, 6
 ATTENTIVE = {

@@ -14,7 +14,7 @@ from repro.backend import Backend
 from repro.files import file_digest
 from repro.framework import choose_device
 from repro.ops.backend import FusedBackend
-from repro.runs.folder import JobFolder
+from repro.store.folder import JobFolder
 
 CASES = Path(__file__).with_name("cases")  # small inputs that are easily misread
 COMMAND = [sys.executable, "-m", "repro"]

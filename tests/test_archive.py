@@ -10,10 +10,10 @@ from safetensors.numpy import save_file
 
 from repro.data.scenes import scenes_folder
 from repro.report.readme import seed_ranges
-from repro.runs import bag as bag_module
-from repro.runs import provenance, scrubbing
-from repro.runs.bag import write_bag
-from repro.runs.source import Source
+from repro.store import bag as bag_module
+from repro.store import provenance, scrubbing
+from repro.store.bag import write_bag
+from repro.store.source import Source
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
 from tests.support import TINY_TOKENS, load, resealed, run_cli, save, sets
 

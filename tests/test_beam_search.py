@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from repro.decoding.beam import beam_search
-from repro.decoding.captions import write_captions
+from repro.data.vocabulary import UNKNOWN, Vocabulary
 from repro.framework import CPU, F, chainer
 from repro.models.attention import Memory
 from repro.models.attentive_decoder import AttentiveDecoder
-from repro.recipe.settings import Decode
-from repro.text.vocabulary import UNKNOWN, Vocabulary
+from repro.settings import Decode
+from repro.training.beam import beam_search
+from repro.training.captions import write_captions
 from tests.support import BACKENDS
 
 START, END = 0, 1

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import save_file
 
-from repro.commands import caption as caption_command
+from repro.cli import caption as caption_command
 from repro.data.scenes import scenes_folder
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
 from tests.support import TINY_TOKENS, load, run_cli, save, sets

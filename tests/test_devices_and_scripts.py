@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from repro import framework
-from repro.executors import cores
+from repro.experiment import cores
 from tests.support import TINY_TOKENS, load, run_cli
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"

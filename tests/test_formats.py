@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 import pytest
 
 from repro.report.writing import write_report
-from repro.runs.folder import RunFolder
+from repro.store.folder import RunFolder
 from tests.support import load, resealed, run_cli, save
 
 NASTY = (

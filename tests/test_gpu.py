@@ -8,12 +8,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from repro.backend import Backend
+from repro.experiment.estimate import Needs
 from repro.framework import CPU, Device, chainer
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, Sizes, Texts
 from repro.ops import adam, attention, cells, convolution, softmax
 from repro.ops.backend import FusedBackend
-from repro.preflight.estimate import Needs
 from repro.vision import table
 from repro.vision.extraction import IMAGES_PER_BATCH
 from repro.vision.resnet import build_resnet, extract
@@ -157,7 +157,7 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
 )
 def test_doctor_finds_a_fault_in_each_part(module, name, right, wrong, phrase, tmp_path, monkeypatch):
     rewrite_kernel(monkeypatch, module, name, right, wrong)
-    monkeypatch.setattr("repro.preflight.outlook.Outlook.needs", lambda *arguments: Needs())  # slow here
+    monkeypatch.setattr("repro.experiment.outlook.Outlook.needs", lambda *arguments: Needs())  # slow here
     result = run_cli("doctor", *RUNS["cycle"], "--rows", "soft-attn", "--device", "gpu", "--out", tmp_path)
     assert result.code == 1 and "FAILED  cycle-attn-demo, ops" in result.out and phrase in result.out, result
 

@@ -10,8 +10,8 @@ import pytest
 from repro.data.folder import DataFolder
 from repro.data.images import ImageFiles
 from repro.errors import InputError
+from repro.experiment.plan import Plan
 from repro.papers import load_recipe
-from repro.pipeline.plan import Plan
 from tests.support import CASES
 
 FLICKR = "flickr30k-images"

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from repro.runs.folder import RunFolder
+from repro.store.folder import RunFolder
 from tests.support import COMMAND, TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli
 
 SIGNALS = [signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT]

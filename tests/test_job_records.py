@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from repro.data.scenes import scenes_folder
+from repro.experiment.comparability import data_name, why_not_comparable
 from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.base import Corpus
-from repro.pipeline.honesty import data_name, why_not_comparable
-from repro.runs import extension, source
+from repro.store import extension, source
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -212,7 +212,7 @@ def test_seeds_that_ran_apart_give_the_bits_of_one_run(tmp_path):
 
 
 def test_the_commit_and_the_diff_of_a_checkout_and_of_an_installed_copy(tmp_path):
-    script = tmp_path / "clone/repro/runs/source.py"
+    script = tmp_path / "clone/repro/store/source.py"
     script.parent.mkdir(parents=True)
     shutil.copyfile(source.__file__, script)
     (tmp_path / "clone/.gitignore").write_text("source.json")
@@ -230,7 +230,7 @@ def test_the_commit_and_the_diff_of_a_checkout_and_of_an_installed_copy(tmp_path
     assert stamp(script)[1:] == (git("rev-parse", "HEAD").strip(), "")
     script.with_name("new.py").write_text("x = 1\n")
     changed = stamp(script)
-    installed = shutil.copytree(script.parents[1], tmp_path / "site/repro") / "runs/source.py"
+    installed = shutil.copytree(script.parents[1], tmp_path / "site/repro") / "store/source.py"
     assert changed.commit.endswith("-dirty") and stamp(installed) == changed
     script.with_name("new.py").unlink()
     (tmp_path / "changes.diff").write_text(changed.diff)

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from PIL import features
 
+from repro.data import tokenizers
 from repro.data.pixels import decode_image
 from repro.data.scenes import scenes_folder
 from repro.errors import explain
 from repro.papers import load_recipe
-from repro.text import tokenizers
 from repro.vision import weights
 from repro.vision.extraction import feature_fingerprint
 from tests.support import CASES, TINY_TOKENS, load, run_cli, save, sets

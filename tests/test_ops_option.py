@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from repro.data.scenes import scenes_folder
-from repro.executors.worker import work
+from repro.experiment.worker import work
 from repro.framework import Device
 from repro.ops import lstm, softmax
-from repro.runs.folder import JobFolder, RunFolder
+from repro.store.folder import JobFolder, RunFolder
 from tests.support import TINY_CYCLE, TINY_TOKENS, WITHOUT_JAVA, load, run_cli, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")

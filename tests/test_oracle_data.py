@@ -12,13 +12,13 @@ from repro.data.corpus import shuffled_as_in_2017, split_as_in_2017
 from repro.data.folder import DataFolder
 from repro.data.pixels import load_pixels
 from repro.data.selection import Selection
+from repro.data.tokenizers import TOKENIZERS, tokenizer_name
 from repro.metrics.bleu import bleu
 from repro.metrics.cleaning import clean
 from repro.metrics.scoring import METRICS, Texts, cleaned, measure, scores
 from repro.papers import PAPERS, load_recipe
 from repro.papers.artificial_tokens.corpus import CocoFiles
 from repro.papers.base import CorpusSource
-from repro.text.tokenizers import TOKENIZERS, tokenizer_name
 from repro.vision.extraction import Extractor, decode_input
 from repro.vision.resnet import normalise
 from tests.support import load, save

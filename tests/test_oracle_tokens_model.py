@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from repro.decoding.beam import beam_search
 from repro.framework import chainer, to_host
 from repro.models.parameters import load_parameters, parameter_arrays
 from repro.models.show_and_tell import ShowAndTell
 from repro.papers.artificial_tokens.authors_files import from_authors_names, load_authors_decoder
-from repro.recipe.settings import Decode
+from repro.settings import Decode
+from repro.training.beam import beam_search
 from tests.support import DEVICE
 
 pytestmark = pytest.mark.oracle

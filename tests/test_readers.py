@@ -22,11 +22,11 @@ from repro.data.multi30k import file_names, multi30k_dataset, read_multi30k
 from repro.data.pixels import decode_image
 from repro.data.scenes import scenes_folder
 from repro.data.selection import Selection
+from repro.data.tokenizers import TOKENIZERS
+from repro.data.vocabulary import UNKNOWN, Vocabulary
 from repro.errors import InputError
+from repro.experiment.plan import Plan
 from repro.papers import load_recipe
-from repro.pipeline.plan import Plan
-from repro.text.tokenizers import TOKENIZERS
-from repro.text.vocabulary import UNKNOWN, Vocabulary
 from tests.support import load, save
 
 FORMS = {

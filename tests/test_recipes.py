@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repro.errors import InputError
+from repro.experiment.comparability import footnotes, why_not_comparable
 from repro.files import configs_folder
 from repro.papers import PAPERS, load_recipe
 from repro.papers.base import Corpus
-from repro.pipeline.honesty import footnotes, why_not_comparable
-from repro.recipe.loading import flatten, read_toml, shipped_recipes
+from repro.recipe import flatten, read_toml, shipped_recipes
 from tests.test_readers import FORMS
 
 ROOT = Path(__file__).parents[1]

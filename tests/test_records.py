@@ -11,8 +11,8 @@ from repro.data.scenes import scenes_folder
 from repro.errors import InputError
 from repro.npz import read_npz
 from repro.report.writing import write_report
-from repro.runs.folder import RunFolder
-from repro.runs.results import Results
+from repro.store.folder import RunFolder
+from repro.store.results import Results
 from tests.support import TINY_TOKENS, load, resealed, run_cli, save, sets
 
 ROW = "rows/en/seed-0"

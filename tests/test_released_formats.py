@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from repro.runs.folder import RunFolder
+from repro.store.folder import RunFolder
 from tests.support import load, run_cli
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format-1"

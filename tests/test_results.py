@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from repro.papers import load_recipe
-from repro.recipe.loading import differences
-from repro.runs.bag import open_run
+from repro.recipe import differences
+from repro.store.bag import open_run
 from tests.support import load, run_cli
 
 ROOT = Path(__file__).parents[1]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from repro.runs.folder import RunFolder
-from repro.runs.results import Measured, Results
+from repro.store.folder import RunFolder
+from repro.store.results import Measured, Results
 from repro.verdict.comparison import against_paper, check_failures
 from repro.verdict.two_runs import against_run
 from tests.support import load, resealed, run_cli, save

@@ -10,19 +10,19 @@ from filelock import FileLock
 
 from repro.backend import Backend
 from repro.data.scenes import scenes_folder
+from repro.experiment import checks
+from repro.experiment.plan import Plan
+from repro.experiment.resuming import recorded_plan
+from repro.experiment.state import RunState
 from repro.framework import CPU
 from repro.models.cycle_attn import Texts
 from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.cycle_attn.task import EnglishAidedTask, ImageTask
 from repro.papers.model_file import load_model
-from repro.pipeline.plan import Plan
-from repro.pipeline.resuming import recorded_plan
-from repro.pipeline.state import RunState
-from repro.preflight import checks
-from repro.runs import provenance
-from repro.runs.folder import JobFolder, RunFolder
-from repro.runs.source import Source
+from repro.store import provenance
+from repro.store.folder import JobFolder, RunFolder
+from repro.store.source import Source
 from repro.training import checkpoint
 from repro.vision.table import FeatureTable
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from repro.commands.verify import READERS
+from repro.cli.verify import READERS
 from repro.records import read_record
 from repro.report.checking import page_problems
-from repro.runs.folder import RunFolder
-from repro.runs.results import Results
+from repro.store.folder import RunFolder
+from repro.store.results import Results
 from repro.verdict.comparison import against_paper
 from repro.verdict.table import Table
 from tests.support import run_cli

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from repro.errors import InputError
-from repro.executors import slurm, worker
-from repro.executors.slurm_options import sbatch_options
+from repro.experiment import slurm, worker
+from repro.experiment.slurm_options import sbatch_options
 from tests.support import TINY_TOKENS, run_cli
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from repro.backend import Backend
 from repro.data.scenes import scenes_folder
+from repro.data.tokenizers import TOKENIZERS, tokenizer_name
+from repro.experiment import resuming
 from repro.framework import CPU
 from repro.papers.model_file import load_model
-from repro.pipeline import resuming
-from repro.text.tokenizers import TOKENIZERS, tokenizer_name
 from tests.support import TINY_TOKENS, load, run_cli, save, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")

@@ -6,9 +6,9 @@ import pytest
 
 from repro.data.scenes import scenes_folder
 from repro.errors import InputError
+from repro.experiment.plan import Plan
 from repro.papers import load_recipe
 from repro.papers.cycle_attn.task import ImageTask
-from repro.pipeline.plan import Plan
 from repro.vision.table import FeatureTable
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 

@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 from repro.metrics.bleu import bleu_counts
 from repro.metrics.scoring import scores
 from repro.papers import PAPERS
-from repro.runs.paper import RULE
-from repro.runs.results import Measured
+from repro.store.paper import RULE
+from repro.store.results import Measured
 from repro.verdict import health
 from repro.verdict.bootstrap import estimate, interval
 from repro.verdict.significance import rejected_by_holm

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from repro.data.tokenizers import tokenize_all
 from repro.errors import InputError
 from repro.files import value_digest
-from repro.text.tokenizers import tokenize_all
 
 SPLITS = ("train", "val", "test")
 MAX_CAPTION_CHARACTERS = 5_000  # Multi30K's longest has about 600

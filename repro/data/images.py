@@ -13,7 +13,7 @@ from repro.data.folder import DataFolder, Entry
 from repro.errors import refuse_any
 from repro.processes import thread_pool
 from repro.progress import progress_bar
-from repro.recipe.settings import Recipe
+from repro.settings import Recipe
 
 MAX_IMAGE_BYTES = 256 << 20
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from repro.errors import InputError
-from repro.recipe.settings import Vision
+from repro.settings import Vision
 
 MAX_PIXELS = 150_000_000
 MAX_ASPECT = 500  # the short side is scaled up first, so a sliver would become huge

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from repro.data.corpus import SPLITS, ImageId, image_id
 from repro.data.folder import Entry
+from repro.data.languages import canonical_language
 from repro.errors import InputError, refuse_any
 from repro.files import parse_json
-from repro.text.languages import canonical_language
 
 TRIAL_IMAGES = {"train": 32, "val": 8, "test": 8}
 EVERY_DATA_SET = ""

@@ -8,7 +8,7 @@ from pydantic import Field, Strict
 
 from repro.data.download import Download
 from repro.files import configs_folder
-from repro.recipe.loading import read_toml
+from repro.recipe import read_toml
 from repro.records import Record, validated
 
 

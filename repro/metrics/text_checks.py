@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from repro.data.corpus import Dataset
+from repro.data.vocabulary import UNKNOWN, UNKNOWN_2017
 from repro.metrics.cleaning import clean
 from repro.metrics.meteor import MAX_WORDS, refuse_too_long
-from repro.recipe.settings import Recipe
-from repro.text.vocabulary import UNKNOWN, UNKNOWN_2017
+from repro.settings import Recipe
 
 MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z]+\]|\b(?:start|end)seq\b|\b(?:BOS|EOS|SOS|PAD|UNK)\b")
 MOST_SHOWN = 8

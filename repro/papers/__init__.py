@@ -7,8 +7,8 @@ from repro.errors import InputError
 from repro.papers.artificial_tokens.paper import ArtificialTokensPaper
 from repro.papers.base import Paper
 from repro.papers.cycle_attn.paper import CycleAttnPaper
-from repro.recipe.loading import read_settings, validate
-from repro.recipe.settings import Recipe
+from repro.recipe import read_settings, validate
+from repro.settings import Recipe
 
 PAPERS: dict[str, Paper] = {paper.name: paper for paper in (ArtificialTokensPaper(), CycleAttnPaper())}
 

@@ -11,18 +11,18 @@ import numpy as np
 from repro.data.corpus import Dataset
 from repro.data.folder import DataFolder
 from repro.data.selection import Selection
-from repro.decoding.captions import Caption
+from repro.data.vocabulary import Vocabulary
 from repro.files import configs_folder
 from repro.framework import Array, Chain
 from repro.models.decoder import Stepper
 from repro.papers.reported import Reported
-from repro.recipe.loading import read_toml
-from repro.recipe.settings import Decode, Recipe
+from repro.recipe import read_toml
 from repro.records import validated
-from repro.runs.figures import AttentionExample
-from repro.runs.paper import Claim
-from repro.runs.records import DataCheck
-from repro.text.vocabulary import Vocabulary
+from repro.settings import Decode, Recipe
+from repro.store.figures import AttentionExample
+from repro.store.paper import Claim
+from repro.store.records import DataCheck
+from repro.training.captions import Caption
 from repro.training.task import Task
 from repro.vision.table import FeatureTable
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from repro.backend import Backend
+from repro.data.vocabulary import Vocabulary
 from repro.errors import InputError
 from repro.models.parameters import load_parameters, parameter_arrays
 from repro.papers import PAPERS, recipe_from
 from repro.papers.base import Captioner, Job
-from repro.recipe.settings import Recipe, without_paths
 from repro.records import Record
-from repro.runs.arrays import read_arrays, write_arrays
-from repro.runs.records import FORMAT
-from repro.text.vocabulary import Vocabulary
+from repro.settings import Recipe, without_paths
+from repro.store.arrays import read_arrays, write_arrays
+from repro.store.records import FORMAT
 from repro.vision.extraction import feature_fingerprint
 from repro.vision.weights import ARCHITECTURES
 

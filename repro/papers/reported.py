@@ -4,9 +4,9 @@ from typing import Generic, TypeVar
 
 from pydantic import Field
 
-from repro.recipe.settings import Metric
 from repro.records import Record, validated
-from repro.runs.paper import Claim, PaperFacts
+from repro.settings import Metric
+from repro.store.paper import Claim, PaperFacts
 
 Counts = TypeVar("Counts")
 

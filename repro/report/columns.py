@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from repro.recipe.settings import Metric
-from repro.runs.records import DataCheck, Variant
+from repro.settings import Metric
+from repro.store.records import DataCheck, Variant
 from repro.verdict.table import Cell, Diagnostics, JudgedClaim, Table
 
 METRIC_NAMES = {"cider": "CIDEr", "meteor": "METEOR"} | {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}

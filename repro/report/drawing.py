@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from repro.files import atomic_path
 from repro.report.plots import claims_plot, curves_plot, scores_plot
-from repro.runs.results import Results
+from repro.store.results import Results
 from repro.verdict.table import Table
 
 STYLE: Any = {

@@ -8,14 +8,14 @@ from functools import cache
 import jinja2
 from PIL import Image
 
-from repro.recipe.loading import describe_value, flatten
-from repro.recipe.settings import without_paths
+from repro.data.languages import iso_language
+from repro.recipe import describe_value, flatten
 from repro.report.attention import lit
 from repro.report.columns import MARKS
 from repro.report.layout import is_numeric, sections
-from repro.runs.figures import jpeg_text
-from repro.runs.results import Results
-from repro.text.languages import iso_language
+from repro.settings import without_paths
+from repro.store.figures import jpeg_text
+from repro.store.results import Results
 from repro.verdict.table import Table
 
 

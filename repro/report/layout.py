@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from repro.recipe.loading import describe_value
+from repro.recipe import describe_value
 from repro.report.columns import MARKS, METRIC_NAMES, NOTHING, Columns, Row, data_check
-from repro.runs.records import DataCheck
+from repro.store.records import DataCheck
 from repro.verdict.table import Table
 
 NOT_COMPARABLE, COMPARABLE = "Not comparable with the paper.", "Comparable with the paper."

@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 
 from repro.files import printable
 from repro.report.columns import METRIC_NAMES
-from repro.runs.records import Epoch
-from repro.runs.results import Results
+from repro.store.records import Epoch
+from repro.store.results import Results
 from repro.verdict.headline import short_name
 from repro.verdict.table import Table
 

@@ -9,12 +9,12 @@ import jinja2
 
 from repro.files import configs_folder, departures_page, read_text
 from repro.progress import clock
-from repro.recipe.loading import describe_value, flatten, read_toml
+from repro.recipe import describe_value, flatten, read_toml
 from repro.records import Record, validated
 from repro.report.formats import markdown_text
 from repro.report.layout import COMPARABLE, NOT_COMPARABLE
-from repro.runs.records import Conditions
-from repro.runs.results import Results
+from repro.store.records import Conditions
+from repro.store.results import Results
 from repro.verdict.table import Table
 
 NOT_FROM_PIP = ("repro", "python", "chainer")

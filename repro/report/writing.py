@@ -4,8 +4,8 @@ from repro.files import remove_unfinished, write_text
 from repro.report.formats import render
 from repro.report.html import html_report
 from repro.report.latex import table_to_input
-from repro.runs.folder import RunFolder
-from repro.runs.results import Results
+from repro.store.folder import RunFolder
+from repro.store.results import Results
 from repro.verdict.comparison import against_paper
 from repro.verdict.table import Table
 

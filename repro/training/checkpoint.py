@@ -15,8 +15,8 @@ from repro.errors import InputError
 from repro.framework import Optimizer, chainer
 from repro.models.parameters import load_parameters, parameter_arrays
 from repro.records import Record
-from repro.runs.arrays import read_arrays, write_arrays
-from repro.runs.records import FORMAT, Epoch
+from repro.store.arrays import read_arrays, write_arrays
+from repro.store.records import FORMAT, Epoch
 
 MOMENTS = ("m", "v")
 TRAIN_ANEW = "Delete it, and this model will be trained anew."

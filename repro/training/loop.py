@@ -15,8 +15,8 @@ from repro.errors import InputError
 from repro.files import write_text
 from repro.framework import Array, Optimizer, Variable
 from repro.progress import clock, log, progress_bar
-from repro.recipe.settings import Train
-from repro.runs.records import Epoch
+from repro.settings import Train
+from repro.store.records import Epoch
 from repro.training.checkpoint import TRAIN_ANEW, Checkpoint
 from repro.training.task import Batch, Task, job_title, random_stream
 from repro.vision.table import FeatureTable

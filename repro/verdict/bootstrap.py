@@ -13,8 +13,8 @@ import numpy as np
 
 from repro.errors import InputError
 from repro.metrics.scoring import family, scores, weighted_score
-from repro.runs.paper import RULE, Rule
-from repro.runs.results import Measured
+from repro.store.paper import RULE, Rule
+from repro.store.results import Measured
 
 MOST_RESAMPLES = 100_000
 Word = TypeVar("Word")

@@ -2,8 +2,8 @@
 
 import math
 
-from repro.recipe.settings import Metric
-from repro.runs.paper import Line
+from repro.settings import Metric
+from repro.store.paper import Line
 from repro.verdict.bootstrap import Estimate, interval
 from repro.verdict.evidence import Evidence
 from repro.verdict.significance import Variance, rejected_by_holm

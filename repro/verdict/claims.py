@@ -1,6 +1,6 @@
 """Tests the papers' claims on a run's own data."""
 
-from repro.runs.paper import BeatsClaim, Claim, ParametersClaim, WinsClaim
+from repro.store.paper import BeatsClaim, Claim, ParametersClaim, WinsClaim
 from repro.verdict.bootstrap import difference
 from repro.verdict.evidence import Evidence
 from repro.verdict.significance import rejected_by_holm

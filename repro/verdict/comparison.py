@@ -1,7 +1,7 @@
 """A run beside the paper."""
 
-from repro.runs.records import FORMAT
-from repro.runs.results import Results
+from repro.store.records import FORMAT
+from repro.store.results import Results
 from repro.verdict.cells import judge_cells
 from repro.verdict.claims import judge_claims
 from repro.verdict.evidence import Evidence

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from repro.recipe.settings import Metric
-from repro.runs.results import Results
+from repro.settings import Metric
+from repro.store.results import Results
 from repro.verdict.bootstrap import Estimate, estimate
 from repro.verdict.health import diagnose
 from repro.verdict.significance import Variance

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from repro.metrics.scoring import family, scores
-from repro.runs.records import Epoch
-from repro.runs.results import Measured
+from repro.store.records import Epoch
+from repro.store.results import Measured
 from repro.verdict.table import Diagnostics, Problem
 
 NEARLY_ALL = 0.9

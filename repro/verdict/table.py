@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, Strict
 
-from repro.recipe.settings import Metric
 from repro.records import Record
-from repro.runs.paper import Rule
-from repro.runs.records import DataCheck, VariantScores
+from repro.settings import Metric
+from repro.store.paper import Rule
+from repro.store.records import DataCheck, VariantScores
 
 Interval = Annotated[tuple[float, float], Strict(False)]
 Verdict = Literal[

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from repro.errors import InputError
-from repro.recipe.loading import differences
-from repro.recipe.settings import without_paths
-from repro.runs.results import Results
+from repro.recipe import differences
+from repro.settings import without_paths
+from repro.store.results import Results
 from repro.verdict.bootstrap import difference
 from repro.verdict.comparison import tabulate
 from repro.verdict.evidence import Evidence, pooled

@@ -18,8 +18,8 @@ from repro.framework import Chain
 from repro.npz import read_npz
 from repro.processes import blas_threads, thread_pool
 from repro.progress import log, progress_bar
-from repro.recipe.settings import Vision
-from repro.runs.provenance import precision
+from repro.settings import Vision
+from repro.store.provenance import precision
 from repro.vision.resnet import build_resnet, extract, normalise
 from repro.vision.store import FeatureStore
 from repro.vision.weights import ARCHITECTURES, load_weights

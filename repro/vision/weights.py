@@ -17,9 +17,9 @@ from repro.errors import InputError
 from repro.files import cache_folder, configs_folder, file_digest, write_json
 from repro.npz import read_npz
 from repro.progress import log
-from repro.recipe.loading import read_toml
-from repro.recipe.settings import is_hub_name
+from repro.recipe import read_toml
 from repro.records import read_record
+from repro.settings import is_hub_name
 
 SEEDED = "seeded"
 NEVER_READ = dict.fromkeys([".pth", ".pt", ".bin", ".ckpt"], "PyTorch's pickled form") | {

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from repro.backend import Backend
+from repro.data.vocabulary import END, START, UNKNOWN, UNKNOWN_2017, Vocabulary
 from repro.errors import InputError
 from repro.files import read_json
 from repro.models.parameters import load_parameters
@@ -13,7 +14,6 @@ from repro.models.show_and_tell import ShowAndTell
 from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import MultilingualCaptioner
 from repro.papers.model_file import SavedModel
-from repro.text.vocabulary import END, START, UNKNOWN, UNKNOWN_2017, Vocabulary
 from repro.vision.extraction import STORED
 from repro.vision.weights import ARCHITECTURES, read_tensors
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from repro.data.corpus import Dataset
 from repro.data.multi30k import needed_files
+from repro.data.vocabulary import UNKNOWN_2017, Vocabulary, frequent_words
 from repro.models.show_and_tell import ShowAndTell
 from repro.papers.artificial_tokens.corpus import WHOLE, LoggedCounts, read_corpus
 from repro.papers.artificial_tokens.settings import TokensRecipe
 from repro.papers.artificial_tokens.task import MultilingualCaptioner, MultilingualTask
 from repro.papers.base import Corpus, CorpusSource, Job, Paper, TrainingData
 from repro.papers.reported import Reported
-from repro.runs.paper import Claim
-from repro.text.vocabulary import UNKNOWN_2017, Vocabulary, frequent_words
+from repro.store.paper import Claim
 
 
 class ArtificialTokensPaper(Paper):

@@ -2,7 +2,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from repro.recipe.settings import Count, Language, Recipe, Section, Split
+from repro.settings import Count, Language, Recipe, Section, Split
 
 EACH = "each"
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from repro.decoding.captions import Caption, write_captions
+from repro.data.vocabulary import Vocabulary
 from repro.framework import Array, Variable, chainer
 from repro.metrics.scoring import Validator
 from repro.models.decoder import Stepper
 from repro.models.show_and_tell import ShowAndTell
 from repro.papers.base import Captioner, CaptionTask, Job, TrainingData, Words
-from repro.recipe.settings import Decode
-from repro.text.vocabulary import Vocabulary
+from repro.settings import Decode
+from repro.training.captions import Caption, write_captions
 from repro.training.task import Batch, Example, shuffled_batches
 
 

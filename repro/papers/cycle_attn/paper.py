@@ -7,6 +7,7 @@ import numpy as np
 
 from repro.data.corpus import Dataset
 from repro.data.multi30k import needed_files
+from repro.data.vocabulary import UNKNOWN, Vocabulary, frequent_words
 from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Trans
 from repro.models.parameters import restart_as_in_chainer
 from repro.papers.base import Corpus, CorpusSource, Job, Paper, TrainingData
@@ -14,9 +15,8 @@ from repro.papers.cycle_attn.corpus import Multi30KCounts, read_corpus, task_and
 from repro.papers.cycle_attn.settings import CycleRecipe
 from repro.papers.cycle_attn.task import AttentionCaptioner, EnglishAidedTask, ImageTask
 from repro.papers.reported import Reported
-from repro.runs.figures import AttentionExample
-from repro.runs.paper import Claim
-from repro.text.vocabulary import UNKNOWN, Vocabulary, frequent_words
+from repro.store.figures import AttentionExample
+from repro.store.paper import Claim
 
 
 class Row(NamedTuple):

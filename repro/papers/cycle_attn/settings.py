@@ -4,7 +4,7 @@ from pydantic import Field, model_validator
 
 from repro.metrics.meteor import MODES
 from repro.models.cycle_attn import EnglishMode
-from repro.recipe.settings import Count, Recipe, Section
+from repro.settings import Count, Recipe, Section
 
 
 class Model(Section):

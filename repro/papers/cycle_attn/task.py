@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from repro.decoding.captions import Caption, write_captions
+from repro.data.vocabulary import Vocabulary
 from repro.framework import Array, Chain, Variable, chainer, to_host
 from repro.metrics.scoring import Validator
 from repro.models.attention import Memory
@@ -13,8 +13,8 @@ from repro.models.cycle_attn import SoftAttn, Texts
 from repro.models.decoder import Stepper
 from repro.papers.base import Captioner, CaptionTask, Job, TrainingData, Words
 from repro.progress import log
-from repro.recipe.settings import Decode
-from repro.text.vocabulary import Vocabulary
+from repro.settings import Decode
+from repro.training.captions import Caption, write_captions
 from repro.training.task import Batch, Example, shuffled_batches
 
 COLLAPSED = 0.5  # of the English decoder's CIDEr before the German training

@@ -1,1 +1,0 @@
-"""What each command does, from plain values to typed results. `cli/` parses and prints."""

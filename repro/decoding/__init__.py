@@ -1,1 +1,0 @@
-"""One batched beam search for every model."""

@@ -1,0 +1,165 @@
+"""`--ops`: the one place that chooses, after comparing fused with stock on the device that does the work."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from repro.backend import Backend
+from repro.errors import InputError
+from repro.experiment.plan import Plan
+from repro.experiment.sample import random_features, sample_task
+from repro.framework import Device, chainer, to_host
+from repro.models.parameters import normal, parameter_arrays
+from repro.ops.backend import FusedBackend
+from repro.papers.base import Captioner, Job
+from repro.progress import log
+from repro.settings import Recipe, Vision
+from repro.store.provenance import precision
+from repro.store.records import Ops, SelfCheck
+from repro.store.scrubbing import scrub_text
+from repro.training.loop import run_updates
+from repro.vision.extraction import Extractor, decode_input
+
+TOLERANCE = {"float32": 1e-3, "tf32": 3e-2}  # of a difference's norm, as a share of stock's norm
+IMAGES, UPDATES, BEAM_STEPS = 2, 2, 3  # the second update is the first that reads Adam's moments
+LEARNING_RATE, NEGLIGIBLE = 1e-3, 1e-3
+
+
+class Gap(NamedTuple):
+    size: float
+    what: str
+
+
+Check = Callable[[Backend, Backend], Iterable[Gap]]  # of the stock backend and the fused one
+
+
+def _gap(what: str, stock: np.ndarray, fused: np.ndarray, floor: float = 1e-30) -> Gap:
+    size = np.linalg.norm(np.subtract(fused, stock)) / max(float(np.linalg.norm(stock)), floor)
+    return Gap(float(size) if np.isfinite(size) else np.inf, what)
+
+
+def _gaps(what: str, stock: Mapping[str, np.ndarray], fused: Mapping[str, np.ndarray]) -> list[Gap]:
+    """Each array apart, or a small one would be lost in the whole. The floor is for one of mere rounding."""
+    floor = NEGLIGIBLE * float(np.linalg.norm([np.linalg.norm(array) for array in stock.values()]))
+    return [_gap(f"{what} of {name}", array, fused[name], floor or 1e-30) for name, array in stock.items()]
+
+
+def compare_features(
+    vision: Vision, weights: Path | None, images: Sequence[bytes], *backends: Backend
+) -> Iterator[Gap]:
+    pixels = np.stack([decode_input(raw, "an image", vision) for raw in images])
+    stock, fused = (Extractor(vision, weights, backend).unrounded(pixels) for backend in backends)
+    yield _gap("the ResNet's features", stock, fused)
+
+
+def compare_beam_steps(
+    name: str, recipe: Recipe, captioners: Sequence[Captioner], *backends: Backend
+) -> list[Gap]:
+    """Both read the words that fused chose, so that a near tie cannot part their ways."""
+    random, width, gaps = np.random.default_rng(0), recipe.decode.beam, []
+    grids = random_features(recipe.vision, BEAM_STEPS + 1)
+    words = [word for vocabulary in captioners[0].vocabularies.values() for word in vocabulary.words[:6]]
+    with chainer.no_backprop_mode():
+        stock, fused = (
+            captioner.stepper(
+                backend.widen(backend.device.xp.asarray(grids)), [words[i:] for i in range(len(grids))]
+            )
+            for captioner, backend in zip(captioners, backends, strict=True)
+        )
+        tokens = np.zeros((len(grids), 1), int)
+        for _ in range(BEAM_STEPS):
+            expected = np.exp(to_host(stock.log_probabilities(tokens))).reshape(*tokens.shape, -1)
+            chosen, logs = fused.step(tokens, width)
+            for probabilities in np.take_along_axis(expected, chosen, 2), -np.sort(-expected)[..., :width]:
+                gaps.append(_gap(f"{name}'s likeliest words", probabilities, np.exp(logs)))
+            going = np.arange(1, len(tokens))
+            parents = random.integers(tokens.shape[1], size=(len(going), width))
+            tokens = chosen[going[:, None], parents, np.arange(width) % chosen.shape[2]]
+            for stepper in stock, fused:
+                stepper.keep(going, parents)
+    return gaps
+
+
+class _Trained(NamedTuple):
+    captioner: Captioner
+    losses: dict[str, np.ndarray]
+    gradients: dict[str, np.ndarray]  # Adam's running mean of them, after clipping
+    steps: dict[str, np.ndarray]
+
+
+def _train_briefly(plan: Plan, job: Job, backend: Backend) -> _Trained:
+    (task, data), random = sample_task(plan, job, backend, UPDATES), np.random.default_rng(0)
+    for _, parameter in sorted(task.network.namedparams()):
+        if not parameter.array.any():  # a bias of zeros would hide a kernel that drops it
+            parameter.array[...] = parameter.xp.asarray(0.1 * normal(random, *parameter.shape))
+    optimizer = backend.adam(task.trainable(), LEARNING_RATE, plan.recipe.train.clip_norm)
+    before, state = parameter_arrays(optimizer.target), chainer.serializers.DictionarySerializer(path="/")
+    losses = run_updates(task, optimizer, task.batches(1, random)[:UPDATES], data.features, random)
+    state.save(optimizer)
+    return _Trained(
+        task.captioner,
+        {name: np.array(loss) for name, loss in losses.items()},
+        {name: state.target[f"{name}/m"] for name in before},
+        {name: after - before[name] for name, after in parameter_arrays(optimizer.target).items()},
+    )
+
+
+def compare_job(plan: Plan, job: Job, *backends: Backend) -> Iterator[Gap]:
+    stock, fused = (_train_briefly(plan, job, backend) for backend in backends)
+    yield from _gaps(f"{job.name}'s loss", stock.losses, fused.losses)
+    yield from _gaps(f"{job.name}'s gradient", stock.gradients, fused.gradients)
+    yield from _gaps(f"{job.name}'s update", stock.steps, fused.steps)
+    fused.captioner.network.copyparams(stock.captioner.network)
+    yield from compare_beam_steps(job.name, plan.recipe, [stock.captioner, fused.captioner], *backends)
+
+
+def run_checks(plan: Plan, jobs: Sequence[Job], images: Sequence[str]) -> list[Check]:
+    """For a process that will extract these images and run these jobs."""
+    checks: list[Check] = [
+        partial(compare_job, plan, job) for job in {job.kind: job for job in jobs}.values()
+    ]
+    if images and not plan.recipe.vision.features:
+        raw = [plan.images.read(name) for name in images[:IMAGES]]
+        checks.insert(0, partial(compare_features, plan.recipe.vision, plan.weights, raw))
+    return checks
+
+
+def self_check(device: Device, checks: Sequence[Check]) -> SelfCheck:
+    began, tolerance, worst = time.monotonic(), TOLERANCE[precision()], 0.0
+    gaps = (gap for check in checks for gap in check(Backend(device), FusedBackend(device)))
+    try:
+        with np.errstate(all="ignore"):
+            for size, what in gaps:
+                if size > tolerance:
+                    return SelfCheck(passed=False, detail=f"{what} is off by {size:.2g} of stock's norm")
+                worst = max(worst, size)
+    except (InputError, OSError, MemoryError):  # none of which stock would be spared
+        raise
+    except Exception as error:  # CuPy's errors, of compiling and of launching, share no narrower base
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        return SelfCheck(passed=False, detail=f"it stopped with {scrub_text(cause)}")  # archives hold this
+    seconds = time.monotonic() - began
+    return SelfCheck(passed=True, detail=f"fused equals stock to {worst:.0e} of its norm ({seconds:.1f} s)")
+
+
+def choose_backend(ops: str, device: Device, checks: Sequence[Check]) -> Backend:
+    """`ops` is auto, fused or stock. No checks means that there is no work for the fused code."""
+    if ops == "stock" or not checks:
+        return Backend(device)
+    result = self_check(device, checks)
+    if result.passed:
+        return FusedBackend(device, result)
+    problem = f"the fused operations failed their self-check on {device}: {result.detail}."
+    if ops == "fused" or not device.works():  # after a bad memory access, CUDA serves this process no more
+        raise InputError(f"{problem}\nPass --ops stock, which is slower and gives the same results.")
+    log.warning(f"{problem} Going on with --ops stock, which is slower and gives the same results.")
+    return Backend(device, result)
+
+
+def recorded_backend(ops: Ops | None, device: Device) -> Backend:
+    """The one that an earlier check on this device has chosen."""
+    return FusedBackend(device) if ops == "fused" else Backend(device)

@@ -1,1 +1,0 @@
-"""Before a run: what is missing, fetching it, the self-check, and the estimate."""

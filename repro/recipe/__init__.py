@@ -1,1 +1,0 @@
-"""From TOML to frozen, validated settings."""

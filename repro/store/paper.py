@@ -1,0 +1,102 @@
+"""paper.json: the paper's table and claims, and the rule for verdicts, as they were when the run began."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt, Strict
+
+from repro.records import Record
+from repro.settings import Metric
+from repro.store.records import JobName
+
+
+class Rule(Record):
+    """For intervals and verdicts."""
+
+    version: int
+    resamples: int
+    seed: Annotated[int, Field(ge=0, lt=1 << 32)]
+
+
+RULE = Rule(version=2, resamples=1000, seed=0)  # the one that new runs are given
+
+
+class Suspect(Record):
+    """A printed value that is probably wrong."""
+
+    row: str
+    language: str
+    metric: Metric
+    reason: str
+
+
+class PaperFacts(Record):
+    title: str
+    citation: str
+    scale: PositiveInt  # by which the paper multiplies its scores
+    digits: Annotated[int, Field(ge=0, le=15)]
+    suspect: list[Suspect]
+    departures: list[Annotated[tuple[str, str, str], Strict(False)]]  # number, topic and setting
+    metrics: Annotated[list[Metric], Field(min_length=1)]
+    same_test_images: bool = False  # whether a comparable run is sure to have the paper's
+
+
+class Line(Record):
+    """Of Table 1."""
+
+    row: JobName
+    language: JobName
+    reported: dict[Metric, float]
+    builds_on: str | None = None  # the model that the row shares with others
+
+
+class _Claim(Record):
+    id: str
+    text: str
+    row: str
+
+
+class BeatsClaim(_Claim):
+    """`row` scores more than `factor` times `against`."""
+
+    kind: Literal["comparison"]
+    against: str
+    language: str
+    metric: Metric
+    factor: float = 1.0
+
+
+class WinsClaim(_Claim):
+    """In how many cells a multilingual row beats each language's own."""
+
+    kind: Literal["wins"]
+    against: list[str]
+    metrics: list[Metric]
+
+
+class ParametersClaim(_Claim):
+    """A multilingual row is smaller than its languages' own rows together."""
+
+    kind: Literal["parameters"]
+    against: Annotated[list[str], Field(min_length=1)]
+
+
+Claim = Annotated[BeatsClaim | WinsClaim | ParametersClaim, Field(discriminator="kind")]
+
+
+class PaperSnapshot(PaperFacts):
+    format: int
+    table: Annotated[list[Line], Field(min_length=1)]
+    claims: list[Claim]
+    rule: Rule
+
+    def suspicion(self, row: str, language: str, metric: Metric) -> str | None:
+        return next(
+            (s.reason for s in self.suspect if (s.row, s.language, s.metric) == (row, language, metric)), None
+        )
+
+    def trusted(self, row: str, language: str, metric: Metric) -> float | None:
+        """The paper's value, unless it has none or a suspect one."""
+        values = next(
+            (line.reported for line in self.table if (line.row, line.language) == (row, language)), {}
+        )
+        return None if self.suspicion(row, language, metric) else values.get(metric)
