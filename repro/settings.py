@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from repro.data.languages import canonical_language
+from repro.metrics.registry import MetricName
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Language = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,15}$"), AfterValidator(canonical_language)]
-Metric = Literal["bleu1", "bleu2", "bleu3", "bleu4", "cider", "meteor"]
 Protocol = Literal["original", "coco", "plain"]
 Tokenizer = Literal["treebank", "tinysegmenter", "whitespace", "no-punctuation"]
 PATH_SETTINGS = ("data.image_folder", "data.folder", "split.file", "vision.weights", "vision.features")
@@ -78,7 +78,7 @@ class Decode(Section):
 
 class Score(Section):
     protocol: Protocol
-    metrics: Annotated[list[Metric], Field(min_length=1)]
+    metrics: Annotated[list[MetricName], Field(min_length=1)]
     native_meteor: bool = False
 
 

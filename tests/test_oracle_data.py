@@ -15,7 +15,8 @@ from repro.data.selection import Selection
 from repro.data.tokenizers import TOKENIZERS, tokenizer_name
 from repro.metrics.bleu import bleu
 from repro.metrics.cleaning import clean
-from repro.metrics.scoring import METRICS, Texts, cleaned, measure, scores
+from repro.metrics.registry import METRICS
+from repro.metrics.scoring import Texts, cleaned, measure, scores
 from repro.papers import PAPERS, load_recipe
 from repro.papers.artificial_tokens.corpus import CocoFiles
 from repro.papers.base import CorpusSource
@@ -124,10 +125,10 @@ def test_scores(oracle, name):
     items = expected["items"]
     (texts,) = cleaned([Texts([i["references"] for i in items], [i["candidate"] for i in items])], "original")
     assert texts == ([i["cleaned_references"] for i in items], [i["cleaned_candidate"] for i in items])
-    (statistics,) = measure([texts], METRICS[:5])
+    (statistics,) = measure([texts], list(METRICS)[:5])
     corpus, per_image = expected["corpus"], oracle.npz("scores")
     assert_allclose(
-        list(scores(statistics, METRICS[:5]).values()), [*corpus["bleu"], corpus["cider"]], 0, 1e-9
+        list(scores(statistics, list(METRICS)[:5]).values()), [*corpus["bleu"], corpus["cider"]], 0, 1e-9
     )
     assert_allclose(statistics["cider"], per_image[f"{name}/cider"], 0, 1e-9)
     assert_allclose(

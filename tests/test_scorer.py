@@ -17,7 +17,8 @@ from repro.data.scenes import scenes_folder
 from repro.metrics import java
 from repro.metrics.cleaning import clean
 from repro.metrics.meteor import meteor, meteor_counts
-from repro.metrics.scoring import METRICS, Texts, cleaned, measure, scores
+from repro.metrics.registry import METRICS
+from repro.metrics.scoring import Texts, cleaned, measure, scores
 from tests.support import load, run_cli, save
 
 REFERENCES = [
@@ -159,7 +160,7 @@ def test_cider_of_one_image_is_refused(tmp_path):
 
 def test_sets_that_are_scored_together_do_not_mix():
     sets = [Texts(REFERENCES, CANDIDATES), Texts(REFERENCES[:3], CANDIDATES[3:])]
-    together = measure(cleaned(sets, "original"), METRICS, "de")
-    alone = measure(cleaned(sets[1:], "original"), METRICS, "de")
-    assert scores(together[1], METRICS[:5]) == scores(alone[0], METRICS[:5])
+    together = measure(cleaned(sets, "original"), METRICS)
+    alone = measure(cleaned(sets[1:], "original"), METRICS)
+    assert scores(together[1], list(METRICS)[:5]) == scores(alone[0], list(METRICS)[:5])
     assert together[1]["meteor"].tolist() == alone[0]["meteor"].tolist()

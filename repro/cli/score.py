@@ -19,7 +19,8 @@ from repro.errors import InputError, advising, refuse_any
 from repro.files import json_text
 from repro.metrics.cleaning import clean
 from repro.metrics.java import ScorerError
-from repro.metrics.scoring import METRICS, Texts, measure, scores, signature
+from repro.metrics.registry import METRICS
+from repro.metrics.scoring import Texts, measure, scores, signature
 from repro.metrics.text_checks import (
     decomposed_accents,
     deleted_letters,

@@ -11,6 +11,7 @@ from repro.experiment.plan import Plan
 from repro.experiment.sample import random_features, sample_task
 from repro.experiment.state import RunState
 from repro.files import cache_folder
+from repro.metrics.scoring import java_bytes
 from repro.papers.base import CaptionTask, Job, TrainingData
 from repro.processes import blas_threads
 from repro.settings import Vision
@@ -21,7 +22,7 @@ TIMED_STEPS, TIMED_IMAGES = 2, 4
 COPIES_ON_DISK = 5  # of the parameters: the checkpoint's four, and the model
 COPIES_IN_MEMORY = 7  # and the gradient, and the copy that is being written
 GRIDS_IN_MEMORY = 8  # of a batch's features, counting attention's activations
-INTERPRETER_BYTES, METEOR_BYTES = 400e6, 2e9
+INTERPRETER_BYTES = 400e6
 
 
 @dataclass
@@ -85,7 +86,7 @@ def estimate_needs(state: RunState, backend: Backend, timed: bool, images: int) 
     """`images` is the number whose features are still to be extracted."""
     plan, recipe, needs = state.plan, state.plan.recipe, Needs()
     grid, run_bytes = random_features(recipe.vision, 1), 0
-    needs.scoring_bytes = int(METEOR_BYTES) * ("meteor" in recipe.score.metrics)
+    needs.scoring_bytes = java_bytes(recipe.score.metrics)
     if images and timed and not recipe.vision.features:
         needs.feature_seconds = images * _seconds_per_image(recipe.vision, backend)
     unfinished = state.unfinished()

@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
-import numpy as np
-
 from repro.data.coco import read_results
 from repro.data.corpus import Dataset
 from repro.data.folder import Entry
 from repro.experiment.job_record import write_output
 from repro.experiment.plan import Plan
 from repro.files import file_digest
-from repro.metrics.meteor import MODES, meteor
-from repro.metrics.scoring import Texts, cleaned, measure, scores, signature
+from repro.metrics.meteor import MODES
+from repro.metrics.scoring import Texts, cleaned, measure, native_meteor, scores, signature
 from repro.settings import Recipe
 from repro.store.folder import JobFolder, RunFolder
-from repro.store.records import FORMAT, PerImage, StatisticsFile, VariantScores
+from repro.store.records import FORMAT, StatisticsFile, VariantScores
 
 TRUE_ENGLISH, WRONG_IMAGES = "true-english", "wrong-images"
 
@@ -73,15 +71,14 @@ def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[StatisticsFile]
                 signature=signature(references, protocol, metrics, data.tokenizer, beam),
                 diagnostics=cast(VariantScores, variants),
                 image_ids=data.image_ids("test"),
-                statistics=PerImage(**{name: array.tolist() for name, array in measured[number, ""].items()}),
+                statistics={name: array.tolist() for name, array in measured[number, ""].items()},
             )
         )
     for language in MODES if recipe.score.native_meteor and "meteor" in metrics else ():
         numbers = [number for number, test in enumerate(tests) if test.data.language == language != "en"]
-        for number, statistics in zip(
-            numbers, measure([texts[n, ""] for n in numbers], ["meteor"], language), strict=True
+        for number, native in zip(
+            numbers, native_meteor([texts[n, ""] for n in numbers], language), strict=True
         ):
-            native = float(meteor(np.sum(statistics["meteor"], axis=0), language))
             documents[number].diagnostics["native-meteor"] = {"meteor": native}
     return documents
 

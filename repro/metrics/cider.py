@@ -10,7 +10,8 @@ from pycocoevalcap.cider.cider_scorer import precook
 
 from repro.errors import InputError
 
-ORDERS, SIGMA = 4, 6.0
+ORDERS = 4
+SIGMA = 6.0  # of the Gaussian length penalty
 Ngram = tuple[str, ...]
 
 
@@ -28,12 +29,12 @@ class Cider:
             )
         counted = [[precook(text) for text in texts] for texts in references]
         frequency = Counter(ngram for image in counted for ngram in set().union(*image))
-        self._rarest = math.log(len(references))
-        self._idf = {ngram: self._rarest - math.log(count) for ngram, count in frequency.items()}
+        self._max_idf = math.log(len(references))
+        self._idf = {ngram: self._max_idf - math.log(count) for ngram, count in frequency.items()}
         self._references = [[self._vector(counts) for counts in image] for image in counted]
 
     def _vector(self, counts: dict[Ngram, int]) -> _Vector:
-        weights = {ngram: count * self._idf.get(ngram, self._rarest) for ngram, count in counts.items()}
+        weights = {ngram: count * self._idf.get(ngram, self._max_idf) for ngram, count in counts.items()}
         squares = [0.0] * ORDERS
         for ngram, weight in weights.items():
             squares[len(ngram) - 1] += weight * weight

@@ -11,7 +11,8 @@ from repro.metrics.java import ScorerError, run_java
 
 # A line of counts: candidate and reference length; their function words; for each of four modules the
 # matched content words and then function words, of each side; chunks; matched words of each side.
-COUNTS, CHUNKS = 23, 20
+COUNTS = 23
+CHUNKS = 20  # its index in the line
 MAX_WORDS = 300  # aligning that many equal words takes 3 seconds, and 1,600 of them minutes
 
 
@@ -30,7 +31,7 @@ MODES = {
 
 
 def refuse_too_long(texts: Iterable[str]) -> None:
-    """METEOR makes a word of each punctuation mark."""
+    """Refuse captions over MAX_WORDS. METEOR counts each punctuation mark as a word."""
     lengths = {
         text: len(re.findall(r"<unk>|<ukn>|[^\W_]+|\S", text)) for text in texts if len(text) > MAX_WORDS
     }
@@ -44,7 +45,7 @@ def refuse_too_long(texts: Iterable[str]) -> None:
 def meteor_counts(
     references: Sequence[Sequence[str]], candidates: Sequence[str], language: str
 ) -> np.ndarray:
-    """(images, 23). The language is a key of MODES."""
+    """Return the alignment counts, (images, 23). The language is a key of MODES."""
     refuse_too_long(text for texts in (*references, candidates) for text in texts)
     lines = [
         " ||| ".join(["SCORE", *(text.replace("|||", " ") for text in [*texts, candidate])])
@@ -67,11 +68,10 @@ def meteor_counts(
 
 
 def meteor(counts: np.ndarray, language: str = "en") -> np.ndarray:
-    """From counts (..., 23) that are summed over images."""
+    """Return METEOR from counts (..., 23) summed over images."""
     modules, alpha, beta, gamma, delta = MODES[language]
-    matched = counts[..., 4 : 4 + 4 * len(modules)].reshape(
-        *counts.shape[:-1], -1, 2, 2
-    )  # module, kind, side
+    matched = counts[..., 4 : 4 + 4 * len(modules)]
+    matched = matched.reshape(*counts.shape[:-1], -1, 2, 2)  # (..., module, kind of word, side)
     weighted = np.einsum("...mks,m,k->...s", matched, list(modules.values()), [delta, 1 - delta])
     lengths = delta * (counts[..., :2] - counts[..., 2:4]) + (1 - delta) * counts[..., 2:4]
     with np.errstate(invalid="ignore", divide="ignore"):  # nothing matched, which scores 0

@@ -1,36 +1,37 @@
 """From text to per-image statistics, and from those to scores."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from repro.metrics.bleu import bleu, bleu_counts
 from repro.metrics.cider import Cider
 from repro.metrics.cleaning import clean
-from repro.metrics.meteor import MODES, meteor, meteor_counts
+from repro.metrics.meteor import meteor, meteor_counts
+from repro.metrics.registry import METEOR, METRICS, References, Scorer, scorers
 
-METRICS = ("bleu1", "bleu2", "bleu3", "bleu4", "cider", "meteor")
-Statistics = dict[str, np.ndarray]  # "bleu" (images, 10), "cider" (images,), "meteor" (images, 23)
+Statistics = dict[str, np.ndarray]  # by a scorer's name: (images, *its shape)
 
 
 class Texts(NamedTuple):
-    references: Sequence[Sequence[str]]
+    references: References
     candidates: Sequence[str]
 
 
-def family(metric: str) -> str:
-    """The statistics that a metric comes from."""
-    return "bleu" if metric.startswith("bleu") else metric
+def java_bytes(metrics: Collection[str]) -> int:
+    """Return the memory that Java needs for these metrics, which is 0 if none of them starts it."""
+    return max((scorer.java_bytes for scorer in scorers(metrics)), default=0)
 
 
 def needs_java(protocol: str, metrics: Collection[str]) -> bool:
-    return protocol == "coco" or "meteor" in metrics
+    return protocol == "coco" or java_bytes(metrics) > 0
 
 
 def cleaned(sets: Sequence[Texts], protocol: str) -> list[Texts]:
+    """Clean several test sets in one call, since the PTB tokenizer is slow to start."""
     flat = [text for refs, candidates in sets for texts in (*refs, candidates) for text in texts]
     stream = iter(clean(flat, protocol))
     return [
@@ -43,38 +44,40 @@ def cleaned(sets: Sequence[Texts], protocol: str) -> list[Texts]:
 
 
 def without_empty(references: Sequence[Sequence[str]]) -> list[list[str]]:
-    """Cleaning can leave nothing of a reference. The scorers need one for each image, if only that."""
+    """Drop the references that cleaning has emptied. An image with none left gets one empty reference."""
     return [[text for text in texts if text.strip()] or [""] for texts in references]
 
 
-def measure(sets: Sequence[Texts], metrics: Collection[str], meteor_language: str = "en") -> list[Statistics]:
-    """The statistics of several cleaned sets at once, because METEOR takes long to start."""
-    families = set(map(family, metrics))
-    results: list[Statistics] = [{} for _ in sets]
-    for statistics, (references, candidates) in zip(results, sets, strict=True):
-        if "bleu" in families:
-            statistics["bleu"] = bleu_counts(references, candidates)
-        if "cider" in families:
-            statistics["cider"] = Cider(references).per_image(candidates)
-    if "meteor" in families and sets:
-        every = [texts for s in sets for texts in s.references], [text for s in sets for text in s.candidates]
-        ends = np.cumsum([len(s.candidates) for s in sets])
-        for statistics, counts in zip(
-            results, np.split(meteor_counts(*every, meteor_language), ends), strict=False
-        ):
-            statistics["meteor"] = counts
-    return results
+def _statistics(scorer: Scorer, sets: Sequence[Texts]) -> list[np.ndarray]:
+    """Return the scorer's statistics for each test set."""
+    if not scorer.batched or not sets:
+        return [scorer.statistics(*texts) for texts in sets]
+    references = [each for texts in sets for each in texts.references]
+    candidates = [each for texts in sets for each in texts.candidates]
+    ends = np.cumsum([len(texts.candidates) for texts in sets])
+    return np.split(scorer.statistics(references, candidates), ends[:-1])
 
 
-def weighted_score(statistics: Mapping[str, np.ndarray], metric: str, times: np.ndarray) -> np.ndarray:
-    """The corpus score when each image counts `times` (..., images) times."""
-    totals = times @ statistics[family(metric)].astype(float)
-    if metric == "cider":
-        return totals / times.sum(-1)
-    return meteor(totals) if metric == "meteor" else bleu(totals, order=int(metric[-1]))
+def measure(sets: Sequence[Texts], metrics: Collection[str]) -> list[Statistics]:
+    """Return the per-image statistics of each cleaned test set."""
+    measured = {scorer.name: _statistics(scorer, sets) for scorer in scorers(metrics)}
+    return [{name: arrays[index] for name, arrays in measured.items()} for index in range(len(sets))]
+
+
+def native_meteor(sets: Sequence[Texts], language: str) -> list[float]:
+    """Return each cleaned test set's METEOR in that language's mode. The COCO toolkit uses the English."""
+    scorer = METEOR._replace(statistics=partial(meteor_counts, language=language))
+    return [float(meteor(counts.sum(0), language)) for counts in _statistics(scorer, sets)]
+
+
+def weighted_score(statistics: Mapping[str, np.ndarray], metric: str, weights: np.ndarray) -> np.ndarray:
+    """Return the corpus score when each image counts `weights` (..., images) times."""
+    totals = weights @ statistics[METRICS[metric].scorer.name].astype(float)
+    return METRICS[metric].corpus_score(totals, weights.sum(-1))
 
 
 def scores(statistics: Mapping[str, np.ndarray], metrics: Collection[str]) -> dict[str, float]:
+    """Return the corpus scores, in the registry's order."""
     once = np.ones(len(next(iter(statistics.values()))))
     return {
         metric: float(weighted_score(statistics, metric, once)) for metric in METRICS if metric in metrics
@@ -84,7 +87,7 @@ def scores(statistics: Mapping[str, np.ndarray], metrics: Collection[str]) -> di
 def signature(
     references: Sequence[Sequence[str]], protocol: str, metrics: Collection[str], tokenizer: str, beam: object
 ) -> str:
-    """All that a score depends on besides the text, in the manner of sacreBLEU."""
+    """Name all that a score depends on besides the text, in the manner of sacreBLEU."""
     fewest, most = min(map(len, references)), max(map(len, references))
     parts = {
         "nrefs": fewest if fewest == most else f"{fewest}-{most}",
@@ -93,8 +96,7 @@ def signature(
         "beam": beam,
         "scorer": f"pycocoevalcap-{version('pycocoevalcap')}",
     }
-    if "meteor" in metrics:
-        parts["meteor"] = "1.5,en," + "+".join(MODES["en"].modules)
+    parts |= {scorer.name: scorer.signature for scorer in scorers(metrics) if scorer.signature}
     return "|".join(f"{key}:{value}" for key, value in parts.items())
 
 

@@ -4,8 +4,8 @@ from typing import Generic, TypeVar
 
 from pydantic import Field
 
+from repro.metrics.registry import MetricName
 from repro.records import Record, validated
-from repro.settings import Metric
 from repro.store.paper import Claim, PaperFacts
 
 Counts = TypeVar("Counts")
@@ -25,8 +25,8 @@ class ClaimTemplate(Record):
     text: str
     row: str = ""
     against: str = ""
-    metric: Metric | None = None
-    metrics: list[Metric] = Field(default_factory=list)
+    metric: MetricName | None = None
+    metrics: list[MetricName] = Field(default_factory=list)
     factor: float = 1.0
 
     def filled(self, **fields: object) -> Claim:

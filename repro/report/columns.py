@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from repro.settings import Metric
+from repro.metrics.registry import METRICS, MetricName
 from repro.store.records import DataCheck, Variant
 from repro.verdict.table import Cell, Diagnostics, JudgedClaim, Table
 
-METRIC_NAMES = {"cider": "CIDEr", "meteor": "METEOR"} | {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}
+METRIC_NAMES = {name: metric.title for name, metric in METRICS.items()}
 MARKS = {"above": "↑", "below": "↓", "inconclusive": "?", "not judged": "!", "suspect": "†"}
 NOTHING = "-"
 Row = dict[str, str]  # by the column's title
@@ -83,9 +83,9 @@ class Columns:
 
     def diagnostics(self, entry: Diagnostics) -> Row:
         scored = list(entry.scores["wrong-images"])
-        metric: Metric = "cider" if "cider" in scored or not scored else scored[0]
+        metric: MetricName = "cider" if "cider" in scored or not scored else scored[0]
 
-        def score(variant: Variant, metric: Metric) -> str:
+        def score(variant: Variant, metric: MetricName) -> str:
             return self.number(entry.scores.get(variant, {}).get(metric))
 
         return {

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, Strict
 
+from repro.metrics.registry import MetricName
 from repro.records import Record
-from repro.settings import Metric
 from repro.store.records import JobName
 
 
@@ -25,7 +25,7 @@ class Suspect(Record):
 
     row: str
     language: str
-    metric: Metric
+    metric: MetricName
     reason: str
 
 
@@ -36,7 +36,7 @@ class PaperFacts(Record):
     digits: Annotated[int, Field(ge=0, le=15)]
     suspect: list[Suspect]
     departures: list[Annotated[tuple[str, str, str], Strict(False)]]  # number, topic and setting
-    metrics: Annotated[list[Metric], Field(min_length=1)]
+    metrics: Annotated[list[MetricName], Field(min_length=1)]
     same_test_images: bool = False  # whether a comparable run is sure to have the paper's
 
 
@@ -45,7 +45,7 @@ class Line(Record):
 
     row: JobName
     language: JobName
-    reported: dict[Metric, float]
+    reported: dict[MetricName, float]
     builds_on: str | None = None  # the model that the row shares with others
 
 
@@ -61,7 +61,7 @@ class BeatsClaim(_Claim):
     kind: Literal["comparison"]
     against: str
     language: str
-    metric: Metric
+    metric: MetricName
     factor: float = 1.0
 
 
@@ -70,7 +70,7 @@ class WinsClaim(_Claim):
 
     kind: Literal["wins"]
     against: list[str]
-    metrics: list[Metric]
+    metrics: list[MetricName]
 
 
 class ParametersClaim(_Claim):
@@ -89,12 +89,12 @@ class PaperSnapshot(PaperFacts):
     claims: list[Claim]
     rule: Rule
 
-    def suspicion(self, row: str, language: str, metric: Metric) -> str | None:
+    def suspicion(self, row: str, language: str, metric: MetricName) -> str | None:
         return next(
             (s.reason for s in self.suspect if (s.row, s.language, s.metric) == (row, language, metric)), None
         )
 
-    def trusted(self, row: str, language: str, metric: Metric) -> float | None:
+    def trusted(self, row: str, language: str, metric: MetricName) -> float | None:
         """The paper's value, unless it has none or a suspect one."""
         values = next(
             (line.reported for line in self.table if (line.row, line.language) == (row, language)), {}

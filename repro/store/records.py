@@ -10,8 +10,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from repro.data.tokenizers import TokenizerVersion
 from repro.files import value_digest
+from repro.metrics.registry import MetricName, check_statistics
 from repro.records import Record
-from repro.settings import Metric
 
 FORMAT = 1
 Ops = Literal["fused", "stock"]
@@ -166,16 +166,8 @@ class JobSummary(Record):
     job_digest: str | None = None  # as in job.json
 
 
-class PerImage(Record):
-    """What each family of metrics sums over the test images."""
-
-    bleu: list[Annotated[list[int], Field(min_length=10, max_length=10)]] = Field(default_factory=list)
-    cider: list[float] = Field(default_factory=list)
-    meteor: list[Annotated[list[float], Field(min_length=23, max_length=23)]] = Field(default_factory=list)
-
-
 Variant = Literal["wrong-images", "true-english", "native-meteor"]
-VariantScores = dict[Variant, dict[Metric, float]]
+VariantScores = dict[Variant, dict[MetricName, float]]
 
 
 class StatisticsFile(Record):
@@ -186,15 +178,11 @@ class StatisticsFile(Record):
     signature: str
     diagnostics: VariantScores
     image_ids: Annotated[list[ImageId], Field(min_length=1)]
-    statistics: PerImage
+    statistics: dict[str, list[float] | list[list[int | float]]]  # by a scorer's name, for each image
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if "wrong-images" not in self.diagnostics:
             raise ValueError("diagnostics lacks wrong-images")
-        if not self.statistics.model_fields_set:
-            raise ValueError("statistics is empty")
-        for name, values in self.statistics.as_json().items():
-            if name in PerImage.model_fields and len(values) != len(self.image_ids):
-                raise ValueError(f"statistics.{name} does not have one entry for each of image_ids")
+        check_statistics(self.statistics, len(self.image_ids))
         return self

@@ -7,7 +7,7 @@ import numpy as np
 from repro.errors import InputError
 from repro.store.folder import MADE_AGAIN, RunFolder
 from repro.store.origins import Origins
-from repro.store.records import Epoch, JobSummary, PerImage, VariantScores
+from repro.store.records import Epoch, JobSummary, VariantScores
 
 
 @dataclass
@@ -47,11 +47,7 @@ class Results:
         stored = folder.statistics(language)
         ids = [str(id) for id in stored.image_ids]
         order = np.argsort(ids)
-        statistics = {
-            name: np.array(values, float)[order]
-            for name in PerImage.model_fields
-            if (values := getattr(stored.statistics, name))
-        }
+        statistics = {name: np.array(values, float)[order] for name, values in stored.statistics.items()}
         measured = self.measured.setdefault((row, language), Measured(sorted(ids), stored.signature))
         measured.seeds.append(seed)
         measured.statistics.append(statistics)
@@ -61,7 +57,10 @@ class Results:
         measured.histories.append(folder.history())
         for name, agrees in (
             ("image_ids", sorted(ids) == measured.image_ids),
-            ("statistics", statistics.keys() == measured.statistics[0].keys()),
+            (
+                f"statistics ({', '.join(statistics.keys() ^ measured.statistics[0].keys())})",
+                statistics.keys() == measured.statistics[0].keys(),
+            ),
             ("diagnostics", _names(stored.diagnostics) == _names(measured.diagnostics[0])),
         ):
             if not agrees:

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from repro.errors import InputError
-from repro.metrics.scoring import family, scores, weighted_score
+from repro.metrics.registry import METRICS
+from repro.metrics.scoring import scores, weighted_score
 from repro.store.paper import RULE, Rule
 from repro.store.results import Measured
 
@@ -57,7 +58,7 @@ def estimate(measured: Measured, metric: str, rule: Rule) -> Estimate | None:
         raise InputError(
             f"this repro does not know the rule in the run's paper.json, {rule.as_json()}. Upgrade repro."
         )
-    if family(metric) not in measured.statistics[0]:
+    if METRICS[metric].scorer.name not in measured.statistics[0]:
         return None
     stream = zlib.crc32("\n".join(measured.image_ids).encode())
     times = _times_drawn(len(measured.image_ids), rule.resamples, rule.seed, stream)

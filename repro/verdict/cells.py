@@ -2,7 +2,7 @@
 
 import math
 
-from repro.settings import Metric
+from repro.metrics.registry import MetricName
 from repro.store.paper import Line
 from repro.verdict.bootstrap import Estimate, interval
 from repro.verdict.evidence import Evidence
@@ -22,13 +22,13 @@ def _spread(evidence: Evidence, ours: Estimate, seeds: Variance | None) -> tuple
     return variance, variance.margin
 
 
-def _column_range(evidence: Evidence, metric: Metric) -> float:
+def _column_range(evidence: Evidence, metric: MetricName) -> float:
     values = (evidence.paper.trusted(line.row, line.language, metric) for line in evidence.paper.table)
     column = [value for value in values if value is not None]
     return max(column) - min(column)
 
 
-def _cell(evidence: Evidence, line: Line, metric: Metric) -> Cell:
+def _cell(evidence: Evidence, line: Line, metric: MetricName) -> Cell:
     place, reported = (line.row, line.language, metric), line.reported.get(metric)
     cell = Cell(
         row=line.row,

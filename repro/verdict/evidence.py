@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from repro.settings import Metric
+from repro.metrics.registry import MetricName
 from repro.store.results import Results
 from repro.verdict.bootstrap import Estimate, estimate
 from repro.verdict.health import diagnose
@@ -29,14 +29,14 @@ class Evidence:
             for metric in self.paper.metrics
         }
 
-    def estimate(self, row: str, language: str, metric: Metric) -> Estimate | None:
+    def estimate(self, row: str, language: str, metric: MetricName) -> Estimate | None:
         return self._estimates.get((row, language, metric))
 
     def is_broken(self, row: str, language: str) -> bool:
         """Rule 1 judges every row."""
         return self.rule_version > 1 and self.diagnostics[row, language].problem is not None
 
-    def _by_seed(self, language: str, metric: Metric) -> dict[str, dict[int, float]]:
+    def _by_seed(self, language: str, metric: MetricName) -> dict[str, dict[int, float]]:
         """The scores of the sound rows."""
         return {
             row: dict(zip(measured.seeds, found.by_seed, strict=True))
@@ -46,15 +46,15 @@ class Evidence:
             and (found := self.estimate(row, language, metric))
         }
 
-    def seed_residuals(self, language: str, metric: Metric) -> list[tuple[np.ndarray, int]]:
+    def seed_residuals(self, language: str, metric: MetricName) -> list[tuple[np.ndarray, int]]:
         rows = (np.array(list(scores.values())) for scores in self._by_seed(language, metric).values())
         return [(scores - scores.mean(), len(scores) - 1) for scores in rows]
 
-    def seed_variance(self, language: str, metric: Metric) -> Variance | None:
+    def seed_variance(self, language: str, metric: MetricName) -> Variance | None:
         """s^2, pooled over the rows: one row's three seeds are too few."""
         return pooled(self.seed_residuals(language, metric))
 
-    def variance_between(self, row: str, other: str, language: str, metric: Metric) -> Variance | None:
+    def variance_between(self, row: str, other: str, language: str, metric: MetricName) -> Variance | None:
         """Of one training. Rows that build on one model are paired by seed, which takes its luck out."""
         upstream = {line.row: line.builds_on for line in self.paper.table}
         rows = self._by_seed(language, metric)

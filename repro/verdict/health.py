@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from repro.metrics.scoring import family, scores
+from repro.metrics.registry import METRICS
+from repro.metrics.scoring import scores
 from repro.store.records import Epoch
 from repro.store.results import Measured
 from repro.verdict.table import Diagnostics, Problem
@@ -22,7 +23,7 @@ def _has_one_caption(captions: Sequence[str]) -> bool:
 
 def _ignores_images(measured: Measured, seed: int) -> bool:
     wrong, statistics = measured.diagnostics[seed]["wrong-images"], measured.statistics[seed]
-    known = [metric for metric in wrong if family(metric) in statistics]
+    known = [metric for metric in wrong if METRICS[metric].scorer.name in statistics]
     if "cider" in known:
         return scores(statistics, ["cider"])["cider"] <= CIDER_LEAD * wrong["cider"]
     right = scores(statistics, known)

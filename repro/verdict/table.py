@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, Strict
 
+from repro.metrics.registry import MetricName
 from repro.records import Record
-from repro.settings import Metric
 from repro.store.paper import Rule
 from repro.store.records import DataCheck, VariantScores
 
@@ -22,7 +22,7 @@ class Cell(Record):
 
     row: str
     language: str
-    metric: Metric
+    metric: MetricName
     ours: float | None
     reported: float | None
     verdict: Verdict
@@ -53,8 +53,8 @@ class JudgedClaim(Record):
     row: str
     against: str | list[str]
     language: str | None = None
-    metric: Metric | None = None
-    metrics: list[Metric] | None = None
+    metric: MetricName | None = None
+    metrics: list[MetricName] | None = None
     factor: float | None = None
     data: str
     verdict: ClaimVerdict
