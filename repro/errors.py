@@ -43,6 +43,11 @@ def reason(error: OSError) -> str:
     return error.strerror or " ".join(map(str, error.args)) or type(error).__name__
 
 
+def first_cause(error: BaseException) -> BaseException:
+    """Libraries wrap what happened in general advice."""
+    return first_cause(error.__cause__) if error.__cause__ else error
+
+
 def explain(error: Exception, command: str = "run") -> str:
     goes_on = f" {GOES_ON}" if command in RESUMING else ""
     if isinstance(error, MemoryError):

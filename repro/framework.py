@@ -8,13 +8,15 @@ import subprocess
 import sys
 import types
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from repro.errors import InputError
+from repro.errors import InputError, first_cause
+from repro.progress import log
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 
@@ -60,10 +62,14 @@ def to_host(array: Array) -> np.ndarray:
     return np.asarray(array) if isinstance(array, np.ndarray | np.generic) else array.get()
 
 
+class DeviceError(InputError):
+    """The GPU is at fault, and the same work may succeed on another."""
+
+
 @dataclass(frozen=True)
 class Device:
     gpu: int | None = None
-    jobs: int = field(default=1, compare=False)  # of ours that share it
+    memory: int | None = field(default=None, compare=False)  # this process's share in bytes, if it has one
 
     @property
     def xp(self) -> Any:
@@ -82,17 +88,18 @@ class Device:
         return cuda.cupy.cuda.runtime.getDeviceProperties(self.gpu)["name"].decode()
 
     def works(self) -> bool:
-        return self.gpu is None or _open_gpu(self.gpu) is None
+        return self.gpu is None or open_gpu(self.gpu) is None
 
     def synchronize(self) -> None:
         if self.gpu is not None:
             cuda.cupy.cuda.runtime.deviceSynchronize()
 
     def free_bytes(self) -> int:
-        """This job's share of the free GPU memory, within CUPY_GPU_MEMORY_LIMIT if that is set."""
+        """The free GPU memory, within this process's share and CUPY_GPU_MEMORY_LIMIT if they are set."""
         pool = cuda.cupy.get_default_memory_pool()
-        free = (cuda.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()) // self.jobs
-        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+        free = cuda.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        left = [max(0, limit - pool.used_bytes()) for limit in (self.memory, pool.get_limit()) if limit]
+        return min([free, *left])
 
     def give_back_memory(self) -> None:
         """CuPy's pool keeps what was freed, and other processes cannot use that."""
@@ -120,7 +127,7 @@ def _driver_lists_a_gpu() -> bool:
     try:
         answer = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=60, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise InputError(f"nvidia-smi does not answer ({error}). Mend it, or pass --device cpu.") from error
+        raise DeviceError(f"nvidia-smi does not answer ({error}). Mend it, or pass --device cpu.") from error
     said = " ".join(f"{answer.stdout} {answer.stderr}".split())
     if answer.returncode == 0 or re.search(r"(?m)^GPU \d+:", answer.stdout):
         return "GPU" in answer.stdout
@@ -130,16 +137,16 @@ def _driver_lists_a_gpu() -> bool:
         and not _has_nvidia_card()
     ):
         return False
-    raise InputError(
+    raise DeviceError(
         f"the GPU's driver is broken. nvidia-smi exits {answer.returncode}, and says: {said[:300]}\n"
         "Mend the driver (after an update, a reboot often does), or pass --device cpu."
     )
 
 
-def _open_gpu(index: int) -> str | None:
+def open_gpu(index: int) -> str | None:
     """Make the GPU current and compute on it. Return what went wrong, if anything."""
     if not cuda.available:
-        return f"CuPy does not load: {str(cuda._resolution_error).strip().splitlines()[0]}"
+        return f"CuPy does not load: {' '.join(str(first_cause(cuda._resolution_error)).split())}"
     try:
         count = cuda.cupy.cuda.runtime.getDeviceCount()
         if index >= count:
@@ -148,7 +155,13 @@ def _open_gpu(index: int) -> str | None:
         ones = cuda.cupy.ones((2, 2), np.float32)
         (ones @ ones + 1).get()  # needs the driver, cuBLAS and the kernel compiler
     except Exception as error:  # CuPy's errors share no narrower base
-        return f"CuPy fails: {error}"
+        problem = f"CuPy fails: {' '.join(str(error).split())}"
+        if "busy or unavailable" in problem:
+            problem += (
+                ". In exclusive-process mode, which `nvidia-smi -q -d COMPUTE` shows, a GPU serves one "
+                "process only, and the command itself is one"
+            )
+        return problem
     return None
 
 
@@ -159,18 +172,31 @@ def gpu_number(request: str) -> int:
     return int(match[1] or 0)
 
 
+def gpus_for(request: str) -> list[int]:
+    """The one that is asked for by its number, or else all. Counting them opens none."""
+    if ":" not in request and cuda.available:
+        with suppress(cuda.cupy.cuda.runtime.CUDARuntimeError):  # which `open_gpu` will report
+            return list(range(cuda.cupy.cuda.runtime.getDeviceCount())) or [0]
+    return [gpu_number(request)]
+
+
 def choose_device(request: str) -> Device:
-    """`auto`, `cpu`, `gpu` or `gpu:N`. A GPU that cannot be used is an error, never a silent CPU run."""
-    index = gpu_number(request)
+    """`auto`, `cpu`, `gpu` or `gpu:N`. GPUs that cannot be used are an error, never a silent CPU run."""
+    gpu_number(request)
     if request == "cpu" or (request == "auto" and not _driver_lists_a_gpu()):
         return CPU
-    problem = _open_gpu(index)
-    if problem is None:
-        return Device(index)
+    problems: list[str] = []
+    for index in gpus_for(request):
+        problem = open_gpu(index)
+        if problem is None:
+            for other in problems:
+                log.warning(other)
+            return Device(index)
+        problems.append(f"gpu:{index} cannot be used. {problem}.")
     if not _driver_lists_a_gpu():
-        raise InputError(f"--device {request}: nvidia-smi finds no GPU, and {problem}.\nPass --device cpu.")
-    raise InputError(
-        f"this machine has a GPU, but gpu:{index} cannot be used. {problem}.\n"
+        raise DeviceError(f"--device {request}: nvidia-smi finds no GPU, and {problem}.\nPass --device cpu.")
+    raise DeviceError(
+        f"this machine has a GPU, but {' '.join(problems)}\n"
         "Check the number, install CuPy for your driver (pip install '.[cuda12]' or '.[cuda13]' in the "
         "checkout; cards below compute capability 7.5 need cuda12), or pass --device cpu."
     )

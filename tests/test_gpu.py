@@ -88,7 +88,7 @@ def test_paper_2s_features_stay_if_they_fit_into_the_jobs_share(card, jobs, stay
     monkeypatch.setattr(table.FeatureTable, "_upload", upload)
     DEVICE.give_back_memory()
     stored, names = {"a": np.ones((196, 2048), np.float16)}, dict.fromkeys(map(str, range(31_014)), "a")
-    features = table.FeatureTable(stored, names, Backend(Device(DEVICE.gpu, jobs)))
+    features = table.FeatureTable(stored, names, Backend(Device(DEVICE.gpu, card * 10**9 // jobs)))
     assert bool(tried) == stays and features.fetch(["7"]).all()  # a failed upload ends in streaming
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -60,6 +61,10 @@ def test_from_an_allocation_and_over_nfs(tokens_run, tmp_path, monkeypatch, with
     assert (result := run_cli("run", *TINY_TOKENS, *options)).code == 0, result.err
     script, inherited = ((tmp_path / name).read_text() for name in ("script", "env"))
     assert "#SBATCH --exclusive\n" in script and "--time=2880" in script and "wckey" not in script
+    (tmp_path / "srun").write_text('#!/bin/sh\necho "${SRUN_CPUS_PER_TASK-unset}"\n')
+    for cpus, expected in ({"SLURM_CPUS_PER_TASK": "4"}, "4\n"), ({}, "unset\n"):
+        allocation = {"PATH": os.environ["PATH"], **cpus}
+        assert subprocess.check_output(["bash", "-c", script], env=allocation, text=True) == expected
     assert [name for name in variables if f"{name}=" in inherited] == ["SLURM_CONF", "SBATCH_ACCOUNT"]
     question = "--me --all --noheader --format=%i %j --clusters=b "
     assert (tmp_path / "questions").read_text().splitlines() == [question] * 2

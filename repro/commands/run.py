@@ -71,8 +71,9 @@ def _preflight(state: RunState, device: Device, ops: str, executor: Executor) ->
     backend = choose_backend(ops, device, run_checks(plan, jobs, images) if executor.local else [])
     if backend.self_check and backend.self_check.passed:
         log.info(f"{name}, ops: {backend.self_check.detail}")
-    needs = estimate_needs(state, backend, executor.local, len(images))
-    _require(name, check_resources(needs, device, executor.jobs_at_once, executor.local))
+    share = executor.share_of(device, len(jobs))
+    needs = estimate_needs(state, replace(backend, device=share), executor.local, len(images))
+    _require(name, check_resources(needs, share, executor.jobs_at_once, executor.local))
     return backend
 
 

@@ -68,7 +68,8 @@ def estimate_whole(
     """On the device and with the operations that the trials had."""
     device, needs = choose_device(device_name) if executor.local else CPU, Needs()
     for whole, trial in zip(wholes, trials, strict=True):
-        backend = recorded_backend(trial.run.record().ops, device)
+        share = executor.share_of(device, len(whole.plan.jobs) * len(whole.plan.seeds))
+        backend = recorded_backend(trial.run.record().ops, share)
         try:
             needs += look_ahead(whole).needs(backend, executor.local)
         except InputError as error:

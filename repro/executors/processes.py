@@ -5,19 +5,24 @@ import signal
 import subprocess
 import sys
 import time
-from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from repro.backend import Backend
 from repro.executors.cores import threads_for_each
+from repro.executors.gpus import expected_share, share_gpus
+from repro.executors.in_process import InProcess
 from repro.executors.watching import blocked, last_words, note_failure, watching
-from repro.executors.worker import worker_arguments
-from repro.framework import Device, cuda
+from repro.executors.worker import DEVICE_FAILED, worker_arguments
+from repro.framework import CPU, Device
 from repro.papers.base import Job
 from repro.pipeline.stages import Executor, Failures
 from repro.pipeline.state import RunState
 from repro.processes import die_with_parent
+from repro.progress import log
+from repro.training.task import job_title
 
+WORKER = [sys.executable, "-P", "-m", "repro.executors.worker"]
 SECONDS_BETWEEN_LOOKS = 0.2
 
 
@@ -30,20 +35,20 @@ class Processes(Executor):
         """`device` and `ops` are as the user asked for them."""
         self.jobs_at_once, self.device, self.ops = count, device, ops
 
-    def _devices(self, chosen: Device) -> list[str]:
-        """Every GPU in turn, unless one was asked for by its number."""
-        if chosen.gpu is None or ":" in self.device:
-            return [str(chosen)] * self.jobs_at_once
-        return [f"gpu:{slot % cuda.cupy.cuda.runtime.getDeviceCount()}" for slot in range(self.jobs_at_once)]
+    def share_of(self, device: Device, jobs: int) -> Device:
+        return device if device == CPU else expected_share(device, self.device, min(jobs, self.jobs_at_once))
 
     def _start(
-        self, state: RunState, job: Job, seed: int, device: str, ops: str, sharing: int
+        self, state: RunState, job: Job, seed: int, device: Device, ops: str
     ) -> subprocess.Popen[bytes]:
-        log_path, arguments = _log_of(state, job, seed), worker_arguments(state, device, ops, job.name, seed)
+        log_path, arguments = (
+            _log_of(state, job, seed),
+            worker_arguments(state, str(device), ops, job.name, seed),
+        )
         log_path.parent.mkdir(exist_ok=True)
         with log_path.open("ab") as stream:
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "repro.executors.worker", *arguments, str(sharing)],
+                [*WORKER, *arguments, str(device.memory or 0)],
                 stdin=subprocess.DEVNULL,
                 stdout=stream,
                 stderr=stream,
@@ -53,25 +58,32 @@ class Processes(Executor):
 
     def train(self, state: RunState, backend: Backend) -> Failures:
         failures: Failures = {}
-        waiting, idle = state.unfinished(), self._devices(backend.device)
-        sharing = Counter(idle[: len(waiting)])
+        waiting = state.unfinished()
+        workers = min(self.jobs_at_once, len(waiting))
         backend.device.give_back_memory()
+        idle = [CPU] * workers if backend.device == CPU else share_gpus(self.device, workers)
         ops = "stock" if backend.ops == "stock" else self.ops  # a check that has failed is not tried again
-        running: dict[subprocess.Popen[bytes], tuple[Job, int, str]] = {}
+        running: dict[subprocess.Popen[bytes], tuple[Job, int, Device]] = {}
         try:
             with watching(state, list(waiting)) as look:
-                while waiting or running:
+                while running or (waiting and idle):
                     for job, seed in list(waiting):
                         if blocked(failures, job, seed) or state.summary(job, seed):
                             waiting.remove((job, seed))
                         elif idle and state.upstream_digest(job, seed) is not None:
                             waiting.remove((job, seed))
                             device = idle.pop(0)
-                            process = self._start(state, job, seed, device, ops, sharing[device] or 1)
-                            running[process] = job, seed, device
+                            running[self._start(state, job, seed, device, ops)] = job, seed, device
                     time.sleep(SECONDS_BETWEEN_LOOKS)
                     for process in [process for process in running if process.poll() is not None]:
                         job, seed, device = running.pop(process)
+                        if process.returncode == DEVICE_FAILED and device != CPU:
+                            log.warning(
+                                f"{job_title(job.name, seed)} waits for another worker, and {device} runs "
+                                f"one job fewer at a time: {last_words(_log_of(state, job, seed))}"
+                            )
+                            waiting.insert(0, (job, seed))
+                            continue
                         idle.append(device)
                         if not state.summary(job, seed):
                             cause = last_words(_log_of(state, job, seed))
@@ -83,4 +95,10 @@ class Processes(Executor):
             for process in running:
                 process.kill()
                 process.wait()
+        if waiting:
+            log.warning(
+                f"no worker is left, so this process runs the jobs on {backend.device}, one at a time"
+            )
+            left = replace(state, wanted=[(job.name, seed) for job, seed in waiting])
+            failures |= InProcess().train(left, backend)
         return failures

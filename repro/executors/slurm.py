@@ -26,6 +26,11 @@ SECONDS_BETWEEN_QUESTIONS, UNANSWERED_QUESTIONS = (
     5,
 )  # squeue's manual asks programs to spare the controller
 USERS_OWN = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")  # variables that no allocation sets
+SETUP = (
+    'export OMP_NUM_THREADS="${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}"',
+    # From Slurm 22.05 to 23.02, srun does not inherit sbatch's --cpus-per-task.
+    'if [ -n "${SLURM_CPUS_PER_TASK:-}" ]; then export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"; fi',
+)
 
 
 class _Requeueable:
@@ -107,13 +112,12 @@ class _Submitter:
         if earlier := [self.ids[other] for other in after if other in self.ids]:
             extra |= {"dependency": "afterok:" + ":".join(earlier), "kill-on-invalid-dep": "yes"}
         executor = submitit.SlurmExecutor(self.folder, max_num_timeout=MOST_TIMEOUTS)
-        threads = 'export OMP_NUM_THREADS="${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}"'
         executor.update_parameters(
             job_name=name,
             time=self.options["time"],
             stderr_to_stdout=True,
             wckey=None,  # in place of submitit's, which some sites reject
-            setup=[threads],
+            setup=list(SETUP),
             additional_parameters=extra,
         )
         try:

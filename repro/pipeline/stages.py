@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from repro.backend import Backend
 from repro.errors import InputError
 from repro.files import remove_unfinished
+from repro.framework import Device
 from repro.pipeline.figures import store_figures
 from repro.pipeline.honesty import UNNAMED
 from repro.pipeline.jobs import extract_features
@@ -31,6 +32,10 @@ class Executor(ABC):
 
     local = True  # false if other machines do the heavy work, the features included
     jobs_at_once = 1  # on this machine
+
+    def share_of(self, device: Device, jobs: int) -> Device:
+        """What each of so many jobs can expect to have of the device."""
+        return device
 
     @abstractmethod
     def train(self, state: RunState, backend: Backend) -> Failures: ...

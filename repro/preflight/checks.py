@@ -18,6 +18,7 @@ from repro.preflight.estimate import Needs
 from repro.preflight.missing import find_missing, weights_to_download
 from repro.progress import clock, log, size_text
 from repro.vision.extraction import check_images
+from repro.vision.placement import warn_if_uncached
 from repro.vision.weights import load_weights
 
 
@@ -104,6 +105,9 @@ def _memory(needs: Needs, device: Device, jobs: int) -> str:
         raise InputError(
             f"{'; '.join(texts)}. Free some, or lower {'--jobs or ' * (jobs > 1)}train.batch_size."
         )
+    if needs.streamed_bytes:
+        texts.append(f"{size_text(needs.streamed_bytes)} of features will be streamed")
+        warn_if_uncached(needs.streamed_bytes, needs.host_bytes * jobs)
     return "; ".join(texts)
 
 

@@ -16,6 +16,7 @@ from repro.processes import blas_threads
 from repro.recipe.settings import Vision
 from repro.training.loop import make_optimizer, run_updates
 from repro.vision.extraction import IMAGES_PER_BATCH, Extractor
+from repro.vision.placement import fits_on_gpu
 
 TIMED_STEPS, TIMED_IMAGES = 2, 4
 COPIES_ON_DISK = 5  # of the parameters: the checkpoint's four, and the model
@@ -31,6 +32,7 @@ class Needs:
     host_bytes: int = 0
     gpu_bytes: int = 0
     scoring_bytes: int = 0
+    streamed_bytes: int = 0  # of features that will not stay on a GPU
     feature_seconds: float = 0.0
     training_seconds: float = 0.0
 
@@ -42,6 +44,7 @@ class Needs:
             max(self.host_bytes, other.host_bytes),
             max(self.gpu_bytes, other.gpu_bytes),
             max(self.scoring_bytes, other.scoring_bytes),
+            max(self.streamed_bytes, other.streamed_bytes),
             self.feature_seconds + other.feature_seconds,
             self.training_seconds + other.training_seconds,
         )
@@ -88,10 +91,14 @@ def estimate_needs(state: RunState, backend: Backend, timed: bool, images: int) 
     needs.scoring_bytes = int(METEOR_BYTES) * ("meteor" in recipe.score.metrics)
     if images and timed and not recipe.vision.features:
         needs.feature_seconds = images * _seconds_per_image(recipe.vision, backend)
-    unfinished = state.unfinished()
+    unfinished, feature_bytes = state.unfinished(), grid.nbytes * len(plan.image_names)
+    if unfinished and not fits_on_gpu(feature_bytes, backend.device):
+        needs.streamed_bytes = feature_bytes
     for name in dict.fromkeys(job.name for job, _ in unfinished):
         job = plan.all_jobs[name]
         task, sample = sample_task(plan, job, backend, TIMED_STEPS + 1)
+        if needs.streamed_bytes:
+            sample.features.leave_the_device()
         size = 4 * task.network.count_params()
         working = COPIES_IN_MEMORY * size + GRIDS_IN_MEMORY * 4 * grid.size * recipe.train.batch_size
         needs.gpu_bytes = max(needs.gpu_bytes, working)

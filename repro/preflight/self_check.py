@@ -27,6 +27,7 @@ from repro.vision.extraction import Extractor, decode_input
 TOLERANCE = {"float32": 1e-3, "tf32": 3e-2}  # of a difference's norm, as a share of stock's norm
 IMAGES, UPDATES, BEAM_STEPS = 2, 2, 3  # the second update is the first that reads Adam's moments
 LEARNING_RATE, NEGLIGIBLE = 1e-3, 1e-3
+STOCK = "slower, and the same up to rounding (on a GPU, its rounding varies from run to run)"
 
 
 class Gap(NamedTuple):
@@ -155,8 +156,8 @@ def choose_backend(ops: str, device: Device, checks: Sequence[Check]) -> Backend
         return FusedBackend(device, result)
     problem = f"the fused operations failed their self-check on {device}: {result.detail}."
     if ops == "fused" or not device.works():  # after a bad memory access, CUDA serves this process no more
-        raise InputError(f"{problem}\nPass --ops stock, which is slower and gives the same results.")
-    log.warning(f"{problem} Going on with --ops stock, which is slower and gives the same results.")
+        raise InputError(f"{problem}\nPass --ops stock, which is {STOCK}.")
+    log.warning(f"{problem} Going on with --ops stock, which is {STOCK}.")
     return Backend(device, result)
 
 

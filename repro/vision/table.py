@@ -7,11 +7,9 @@ import numpy as np
 from repro.backend import Backend
 from repro.framework import Array
 from repro.progress import log
+from repro.vision.placement import fits_on_gpu, log_placement
 from repro.vision.store import FeatureStore
 
-WORKING_BYTES = (
-    6e9  # left for training, or half of a smaller memory; paper 2 peaks at 4.8 GB under --ops stock
-)
 ROWS_PER_UPLOAD = 256
 
 
@@ -27,12 +25,14 @@ class FeatureTable:
         sample = store[next(iter(digests.values()))]
         self.regions, self.channels = sample.shape
         self._resident: Array = None
-        free = self.device.free_bytes() if resident and self.device.gpu is not None else 0
-        if sample.nbytes * len(digests) < max(free / 2, free - WORKING_BYTES):
+        size = sample.nbytes * len(digests)
+        if resident and fits_on_gpu(size, self.device):
             try:
                 self._upload(list(digests), sample)
             except MemoryError:  # another process has taken the memory meanwhile
                 log.info("the features do not fit into the GPU's memory after all, so they are streamed")
+        if resident and isinstance(store, FeatureStore):  # a run's own, and not a check's made-up ones
+            log_placement(size, self.device, self._resident is not None)
 
     def _upload(self, names: list[str], sample: np.ndarray) -> None:
         table = self.device.xp.empty((len(names), *sample.shape), sample.dtype)
