@@ -31,7 +31,12 @@ def vendor_chainer() -> None:
     flags = ["--no-deps", "--no-build-isolation", "--use-pep517", "--no-cache-dir", "--require-hashes"]
     with tempfile.TemporaryDirectory() as wheels:
         command = [sys.executable, "-m", "pip", "wheel", *flags, "-r", str(PIN), "-w", wheels]
-        subprocess.run(command, check=True, env=env)
+        if subprocess.run(command, check=False, env=env).returncode:
+            sys.exit(
+                "error: pip could not fetch or build Chainer; its reason is above. This inner pip does not see "
+                "options such as --no-index, --find-links or --index-url. Give them as variables: "
+                "PIP_NO_INDEX=1 PIP_FIND_LINKS=/absolute/folder, or PIP_INDEX_URL."
+            )
         shutil.rmtree(VENDOR, ignore_errors=True)
         with zipfile.ZipFile(next(Path(wheels).glob("chainer-*.whl"))) as wheel:
             names = wheel.namelist()

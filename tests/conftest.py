@@ -8,6 +8,8 @@ from hypothesis import settings
 
 from tests.support import BACKENDS, DEVICE, TINY_CYCLE, TINY_TOKENS, run_cli
 
+# The tests have many a REPRO_CACHE, and compile the CPU's kernels once.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/numba"))
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -97,6 +97,18 @@ def test_data_that_is_not_all_of_the_papers(run, change, reason, monkeypatch):
     assert reason in load(run("artificial-tokens")[1] / "table1.json")["reasons"][0]
 
 
+def test_captions_of_an_unlisted_image_are_counted_in_the_report(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("repro.data.coco.MOST_UNLISTED", 0.1)
+    japanese = load(path := tmp_path / "yjcaptions26k_clean.json")
+    save(path, japanese | {"annotations": [*japanese["annotations"], {"image_id": 99, "caption": "猫"}]})
+    result, folder = run("artificial-tokens", 'rows=["jp"]')
+    assert "Skipped 1 jp caption(s)" in result.out and causes(folder) == set()
+
+
+def test_the_real_japanese_file_may_lack_a_few_captions_but_not_one_in_a_hundred():
+    assert 0.99 * 131_730 < PAPERS["artificial-tokens"].reported.data.jp.least_captions < 131_730 - 100
+
+
 def test_the_released_code_splits_each_file_alone_and_leaks_test_images(run):
     result, folder = run("artificial-tokens-released-code")
     splits = load(folder / "splits.json")

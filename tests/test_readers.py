@@ -126,6 +126,28 @@ def test_an_empty_caption_is_skipped_and_counted(data):
     assert (dataset.skipped, len(dataset.training_pairs())) == (2, len(lines) - 2)
 
 
+@pytest.mark.parametrize(
+    "place", ["dataset-master", "multi30k/dataset-master", "dataset-master/dataset-master"]
+)
+def test_githubs_zip_of_multi30k_is_found_unpacked(place, data, tmp_path):
+    shutil.copytree(data / "multi30k", tmp_path / "other" / place)
+    first, second = (
+        read_multi30k(DataFolder(root), "multi30k", 1, "de") for root in (data, tmp_path / "other")
+    )
+    assert first == second
+
+
+def test_a_few_captions_of_unlisted_images_are_skipped_and_many_refused(tmp_path):
+    def read(listed):
+        images = [{"id": id, "file_name": f"{id}.jpg"} for id in range(listed)]
+        notes = [{"image_id": id, "caption": text} for id in range(100) for text in "ab"]
+        return read_captions(Entry(save(tmp_path / "c.json", {"images": images, "annotations": notes})))
+
+    assert list(read(99).captions) == list(range(99)) and read(99).unlisted == 2
+    with pytest.raises(InputError, match="image 98 has captions, but is not in the list"):
+        read(98)
+
+
 def test_coco_names_every_problem_at_once(tmp_path):
     images = [
         {"id": 1, "file_name": "a.jpg"},

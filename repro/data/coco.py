@@ -13,12 +13,14 @@ from repro.files import parse_json
 
 CAPTIONS_FORM = """COCO's JSON: {"images": [{"id", "file_name"}], "annotations": [{"image_id", "caption"}]}"""
 RESULTS_FORM = """COCO's JSON of results: [{"image_id", "caption"}]"""
+MOST_UNLISTED = 0.01  # of the captioned images. More would mean that the list of images is cut short
 
 
 @dataclass(frozen=True)
 class CaptionFile:
     captions: dict[ImageId, list[str]]  # in the order of the file's `images`; those without captions left out
     file_names: dict[ImageId, str]
+    unlisted: int  # captions that were skipped, since the file does not list their images
 
 
 def _field(item: Any, key: str) -> Any:
@@ -65,15 +67,17 @@ def read_captions(entry: Entry, need_file_names: bool = True) -> CaptionFile:
             problems.append(f"image {number} needs an id and a file_name")
         elif (first := names.setdefault(id, name)) is not name and first != name:
             problems.append(f"image {id} is listed twice, as {first} and as {name}")
+    skipped = 0
     if need_file_names:
-        problems += [
-            f"image {id} has captions, but is not in the list of images" for id in captions if id not in names
-        ]
+        unlisted = [id for id in captions if id not in names]
+        if len(unlisted) > MOST_UNLISTED * len(captions):
+            problems += [f"image {id} has captions, but is not in the list of images" for id in unlisted]
+        skipped = sum(len(captions.pop(id)) for id in unlisted)  # as the authors' code does
         problems += [
             f"{name} is listed under {n} ids" for name, n in Counter(names.values()).items() if n > 1
         ]
     refuse_any(problems, f"{entry} is malformed", "Mend the file, or get it again.")
-    return CaptionFile({id: captions[id] for id in [*names, *captions] if id in captions}, names)
+    return CaptionFile({id: captions[id] for id in [*names, *captions] if id in captions}, names, skipped)
 
 
 def _results_by_image(entry: Entry, problems: list[str]) -> dict[ImageId, list[str]]:

@@ -10,7 +10,8 @@ from repro.data.folder import DataFolder, Entry
 from repro.data.selection import Selection
 from repro.errors import InputError, refuse_any
 
-CLONE_NAMES = ("dataset", "multi30k-dataset")  # what git and GitHub's zip call the publisher's repository
+# What git, GitHub's zip and its other downloads call the publisher's repository.
+CLONE_NAMES = ("dataset", "dataset-master", "multi30k-dataset")
 
 
 def file_names(task: int, language: str, split: str) -> tuple[str, list[str]]:
@@ -24,7 +25,10 @@ def file_names(task: int, language: str, split: str) -> tuple[str, list[str]]:
 
 
 def spellings(subfolder: str, name: str) -> list[str]:
-    return [*(f"{parent}/{name}" for parent in (subfolder, *CLONE_NAMES)), name, name.removeprefix("data/")]
+    # A zip is often unpacked into a folder that was made for it, or that has its own name.
+    nested = [f"{outer}/{clone}" for clone in CLONE_NAMES for outer in (subfolder, clone)]
+    parents = subfolder, *CLONE_NAMES, *nested
+    return [*(f"{parent}/{name}" for parent in parents), name, name.removeprefix("data/")]
 
 
 def needed_files(subfolder: str, task: int, language: str) -> list[list[str]]:

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,17 @@ from repro.processes import die_with_parent
 SECONDS_TO_START, SECONDS_PER_LINE = 600, 0.2
 # METEOR prints numbers by the locale and parses them in English.
 FIXED_OPTIONS = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
+# Standard output is for the answers, and the working folder is the toolkit's own.
+VM_OPTIONS = (
+    "-XX:+IgnoreUnrecognizedVMOptions",  # Java 8 has no -Xlog
+    "-Xlog:disable",
+    "-Xlog:all=warning:stderr",
+    "-XX:+DisplayVMOutputToStderr",
+    "-XX:-UsePerfData",  # its file in /tmp is named by the process id, which containers repeat
+    "-XX:-CreateCoredumpOnCrash",
+    "-XX:-DumpReplayDataOnError",
+)
+MOST_QUOTED = 800  # characters of each stream
 OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS", "JDK_JAVA_OPTIONS")
 PTB_ARGUMENTS = (
     "-cp",
@@ -52,9 +64,10 @@ def run_java(title: str, toolkit_folder: str, arguments: Sequence[str], lines: S
             "Java."
         )
 
+    crash_log = Path(tempfile.gettempdir(), "hs_err_pid%p.log")
     try:
         done = subprocess.run(
-            [java_program(), *FIXED_OPTIONS, *arguments],
+            [java_program(), *FIXED_OPTIONS, *VM_OPTIONS, f"-XX:ErrorFile={crash_log}", *arguments],
             cwd=Path(next(iter(pycocoevalcap.__path__))) / toolkit_folder,
             env={name: value for name, value in os.environ.items() if name not in OPTION_VARIABLES},
             input="".join(f"{one_line(line)}\n" for line in lines).encode(),
@@ -69,7 +82,9 @@ def run_java(title: str, toolkit_folder: str, arguments: Sequence[str], lines: S
         raise failure(f"no answer within {error.timeout:.0f} seconds") from error
     answers = done.stdout.decode(errors="replace").split("\n")[:-1]
     if done.returncode or len(answers) != len(lines):
-        complaint = done.stderr.decode(errors="replace").strip()[:500]
+        notices = [line for line in answers if line.startswith(("#", "["))]  # a crash's, or a log's
+        said = done.stderr.decode(errors="replace"), " ".join(notices)
+        complaint = " ".join(" ".join(text.split())[:MOST_QUOTED] for text in said).strip()
         raise failure(f"exit status {done.returncode}, {len(answers)} of {len(lines)} lines. {complaint}")
     return answers
 

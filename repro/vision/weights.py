@@ -13,7 +13,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from repro.errors import InputError
+from repro.errors import InputError, first_cause
 from repro.files import cache_folder, configs_folder, file_digest, write_json
 from repro.npz import read_npz
 from repro.progress import log
@@ -107,10 +107,11 @@ def _from_hub(name: str) -> Path:
         log.info(f"downloading the weights {name} from Hugging Face; a ResNet has 100 to 250 MB")
         return Path(hf_hub_download(name, "model.safetensors", revision=_revision(name)))
     except Exception as error:  # the hub passes on its HTTP library's errors
-        cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
+        origin = first_cause(error)
+        cause = str(origin).strip().partition("\n")[0] or type(origin).__name__
         raise InputError(
             f"the weights {name} are not available from Hugging Face: {cause}\n"
-            "Check the name and the network."
+            "Check the name and the network, or give a local file as vision.weights."
         ) from error
 
 

@@ -1,8 +1,6 @@
 """How kernels are compiled, and the elementary functions in a form that the compiler can vectorise."""
 
 import math
-import os
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -10,23 +8,22 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from repro.files import file_digest, value_digest
+from repro.ops.cpu.caching import cached
 
 # A literal would be a float64, and would widen all that it touches.
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 MINUS_INFINITY = np.float32(-np.inf)
 
-# numba notices a change to a kernel's own file, but not to one that it calls.
-_HERE = Path(__file__).parent
-_VERSION = value_digest([file_digest(path) for path in sorted(_HERE.glob("*.py"))])[:16]
-numba.config.CACHE_DIR = str(Path(os.environ.get("NUMBA_CACHE_DIR") or _HERE / "__pycache__", _VERSION))
-
 # Kernels allocate nothing, so arrays need no reference counts, which would cost more than a small tile.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _INLINED = _OPTIONS | {"forceinline": True, "fastmath": {"contract"}}
 inlined: Any = numba.njit(**_INLINED)
-# Sums may be reordered. Infinity and NaN keep their meaning, so that a diverged model shows.
-kernel: Any = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS)
+
+
+def kernel(function: Any) -> Any:
+    """Sums may be reordered. Infinity and NaN keep their meaning, so that a diverged model shows."""
+    return cached(numba.njit(function, nogil=True, fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS))
+
 
 # The rational approximation that Eigen uses. It reaches 1 at the limit, and is off by under 4e-7.
 _TANH_LIMIT = np.float32(7.99881172180175781)

@@ -137,6 +137,11 @@ def read_corpus(
         corpus.not_the_papers = ["its captions are Multi30K's"]
         return corpus
     files = CocoFiles(recipe, source)
+    corpus.notes += [
+        f"Skipped {file.unlisted:,} {language} caption(s) of images that their file does not list."
+        for language, file in files.files.items()
+        if file.unlisted
+    ]
     for key in keys:
         order = EACH if key.endswith(WHOLE) else recipe.split.order
         corpus.datasets[key] = files.dataset(key, order, source.selection)
