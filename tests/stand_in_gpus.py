@@ -12,8 +12,8 @@ import pytest
 
 from repro import framework
 from repro.backend import Backend
-from repro.executors import gpus, worker
-from repro.pipeline.jobs import JobRunner
+from repro.experiment import gpus, worker
+from repro.experiment.jobs import JobRunner
 
 FREE = 80 * 10**9
 ERRORS = {

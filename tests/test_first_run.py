@@ -8,9 +8,8 @@ import pytest
 
 from repro import framework
 from repro.backend import Backend
-from repro.executors import gpus, processes
+from repro.experiment import estimate, gpus, processes
 from repro.framework import Device, choose_device
-from repro.preflight import estimate
 from repro.vision import placement
 from repro.vision.store import FeatureStore
 from repro.vision.table import FeatureTable
