@@ -33,8 +33,8 @@ def vendor_chainer() -> None:
         command = [sys.executable, "-m", "pip", "wheel", *flags, "-r", str(PIN), "-w", wheels]
         if subprocess.run(command, check=False, env=env).returncode:
             sys.exit(
-                "error: pip could not fetch or build Chainer; its reason is above. This inner pip does not see "
-                "options such as --no-index, --find-links or --index-url. Give them as variables: "
+                "error: pip could not fetch or build Chainer; its reason is above. This inner pip does not "
+                "see options such as --no-index, --find-links or --index-url. Give them as variables: "
                 "PIP_NO_INDEX=1 PIP_FIND_LINKS=/absolute/folder, or PIP_INDEX_URL."
             )
         shutil.rmtree(VENDOR, ignore_errors=True)

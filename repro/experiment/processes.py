@@ -12,6 +12,8 @@ from repro.backend import Backend
 from repro.experiment.cores import threads_for_each
 from repro.experiment.gpus import expected_share, share_gpus
 from repro.experiment.in_process import InProcess
+from repro.experiment.stages import Executor, Failures
+from repro.experiment.state import RunState
 from repro.experiment.watching import blocked, last_words, note_failure, watching
 from repro.experiment.worker import DEVICE_FAILED, worker_arguments
 from repro.framework import CPU, Device
