@@ -13,6 +13,7 @@ from repro.experiment.resuming import check_inputs, check_settings, has_begun
 from repro.experiment.scoring import store_missing_statistics
 from repro.experiment.state import RunState
 from repro.files import remove_unfinished
+from repro.framework import Device
 from repro.progress import log
 from repro.report.formats import section_as_text
 from repro.report.layout import data_checks
@@ -31,6 +32,10 @@ class Executor(ABC):
 
     local = True  # false if other machines do the heavy work, the features included
     jobs_at_once = 1  # on this machine
+
+    def share_of(self, device: Device, jobs: int) -> Device:
+        """What each of so many jobs can expect to have of the device."""
+        return device
 
     @abstractmethod
     def train(self, state: RunState, backend: Backend) -> Failures: ...
