@@ -1,6 +1,5 @@
 """A device, and the code that computes on it. This class is `--ops stock`; `ops/backend.py` has the other."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -26,11 +25,6 @@ class Backend:
         optimizer.add_hook(chainer.optimizer_hooks.GradientClipping(clip_norm))
         return optimizer
 
-    def widen(self, features: Array) -> Array:
-        """From the type in which features are stored to that of the arithmetic."""
+    def to_float32(self, features: Array) -> Array:
+        """Convert features from the type in which they are stored."""
         return features.astype(np.float32, copy=False)
-
-    def remember(
-        self, network: Chain, english: Mapping[str, np.ndarray], grids: Callable[[Sequence[str]], Array]
-    ) -> None:
-        """A chance to compute what every epoch needs of these images and their English captions, once."""

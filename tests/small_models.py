@@ -10,6 +10,7 @@ from repro.framework import chainer
 from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Texts, Trans
 from repro.models.parameters import parameter_arrays
 from repro.models.show_and_tell import ShowAndTell
+from repro.papers.cycle_attn.task import EnglishAttention
 from repro.training.beam import beam_search
 
 WORDS, CHANNELS = 12, 6
@@ -27,21 +28,24 @@ class SmallModel:
     def __init__(self, name, backend, lengths=(5, 2, 0, 3)):
         self.random = random = np.random.default_rng(0)
         captions = [np.array([0, *random.integers(2, WORDS, n), 1], np.int32) for n in lengths]
-        images = [str(number) for number in range(len(captions))]
-        self.texts, self.attends = Texts(captions, captions[::-1], captions[::-1], images), name in NETWORKS
+        self.texts, self.attends = Texts(captions, captions[::-1], captions[::-1]), name in NETWORKS
         self.features = backend.device.xp.asarray(random.random((len(lengths), 3, CHANNELS), np.float32))
         if self.attends:
             network = NETWORKS[name](Sizes(CHANNELS, 8, 5, 4, WORDS, WORDS, WORDS), 0.5, random)
         else:
             network = ShowAndTell(WORDS, CHANNELS, 8, random)
         self.network = backend.place(network)
-        english = dict(sorted(zip(images, self.texts.english, strict=True), reverse=True))
-        backend.remember(network, english, lambda names: self.features[[int(name) for name in names]])
+        self.cached = None
+        if name == "fixed-english":
+            english = dict(sorted(enumerate(self.texts.english), reverse=True))
+            self.cached = EnglishAttention(network.english, english, lambda images: self.features[images])
         self.adam = backend.adam(network.trainable() if self.attends else network, 0.01, 0.5)
 
     def loss(self):
         if self.attends:
-            return sum(self.network(self.features, self.texts, self.random).values())
+            attention = self.cached[range(len(self.features))] if self.cached else None
+            texts = self.texts._replace(english_attention=attention)
+            return sum(self.network(self.features, texts, self.random).values())
         return self.network(self.features[:, 0], self.texts.target)
 
     def step(self):

@@ -9,7 +9,7 @@ from repro.models.attention import Memory
 from repro.models.attentive_decoder import AttentiveDecoder
 from repro.settings import Decode
 from repro.training.beam import beam_search
-from repro.training.captions import write_captions
+from repro.training.captions import generate
 from tests.support import BACKENDS
 
 START, END = 0, 1
@@ -31,7 +31,7 @@ def search(decoder, memory, width, limit):
 
 
 def one_image(memory, index):
-    return Memory(memory.values[index][None], memory.real[index][None])
+    return Memory(memory.values[index][None], memory.mask[index][None])
 
 
 def log_probabilities(decoder, memory, tokens):
@@ -74,5 +74,5 @@ def test_rules_for_hypotheses_that_are_cut_off(ops, rule, end_bias, text):
     decoder.output.W.array[...], decoder.output.b.array[...] = 0, [0, end_bias, 12, 1, 0]
     vocabulary, decode = Vocabulary.build("ab", UNKNOWN), Decode(beam=3, max_length=4, cut_off=rule)
     with chainer.no_backprop_mode():
-        caption = write_captions(decoder.stepper([memory]), vocabulary, "", decode)[0]
+        caption = generate(decoder.stepper([memory]), vocabulary, "", decode)[0]
     assert (caption.text, caption.cut_off) == (text, (rule, end_bias) != ("discard", 9))

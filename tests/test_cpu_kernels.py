@@ -30,7 +30,7 @@ def test_products_in_every_layout(shape, ours, monkeypatch):
 
 def test_a_product_writes_only_its_own_columns_and_refuses_other_shapes():
     (x, matrix), wide = draw((7, 5), (5, 70)), np.zeros((9, 80), np.float32)
-    multiply = products.Multiplier(matrix)
+    multiply = products.PackedMatmul(matrix)
     multiply(x, wide[1:8, 3:73])
     assert_allclose(wide, np.pad(x @ matrix, [(1, 1), (3, 7)]), atol=1e-5)
     with pytest.raises(ValueError, match="is not"):
@@ -42,9 +42,9 @@ def test_convolution_by_tiles(side):
     x, weights, bias, shortcut = draw(
         (2, side, side + 1, 64), (3, 3, 64, 128), 128, 2 * side * (side + 1) * 128
     )
-    finish = cpu.products.Finish(bias, shortcut, np.float32(0))
-    expected = cpu.convolution.Direct(weights, 1)(x, finish)
-    assert_allclose(cpu.winograd.ByTiles(weights)(x, finish), expected, atol=1e-3)
+    epilogue = cpu.products.Epilogue(bias, shortcut, np.float32(0))
+    expected = cpu.convolution.Direct(weights, 1)(x, epilogue)
+    assert_allclose(cpu.winograd.ByTiles(weights)(x, epilogue), expected, atol=1e-3)
 
 
 def test_tanh_and_sigmoid_are_as_exact_as_a_float_and_keep_nan():
@@ -94,4 +94,4 @@ def test_no_thread_of_blas_spins_beside_ours():
 def test_every_finite_float16_widens_exactly():
     halves = np.arange(1 << 16).astype(np.int16).view(np.float16)
     halves = halves[np.isfinite(halves)]
-    assert FusedBackend(CPU).widen(halves).tobytes() == halves.astype(np.float32).tobytes()
+    assert FusedBackend(CPU).to_float32(halves).tobytes() == halves.astype(np.float32).tobytes()

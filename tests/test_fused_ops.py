@@ -9,7 +9,6 @@ from repro.framework import CPU, F, L, chainer, to_host
 from repro.models.attention import Memory
 from repro.models.cycle_attn import Sizes, SoftAttn
 from repro.models.packing import Packing
-from repro.ops import fixed_english
 from repro.ops.backend import FusedBackend
 from repro.ops.convolution import Convolution, average_to_grid, max_pool
 from repro.ops.embedding import embed_and_project
@@ -63,12 +62,12 @@ def rows_of(packing, sentence):
 def test_the_lstms_gradient(lengths, channels):
     """test_models.py holds its values, and the GRU's, to stock Chainer's."""
     packing, count, slots = Packing(lengths), len(lengths), 3
-    real = np.arange(slots) <= np.arange(count)[::-1, None]  # the last sentence has a single slot
+    mask = np.arange(slots) <= np.arange(count)[::-1, None]  # the last sentence has a single slot
     shapes = [(sum(lengths), 4 * UNITS), (count, UNITS), (count, UNITS), (4 * UNITS, sum(channels) + UNITS)]
     shapes += [s for size in channels for s in [(count, slots, size), (count, slots, 5), (5,), (5, UNITS)]]
 
     def fused(from_input, h, c, weights, *rest):
-        padding = put(np.where(real, 0, -np.inf).astype(np.float32))
+        padding = put(np.where(mask, 0, -np.inf).astype(np.float32))
         memories = [Attended(*rest[at : at + 4], padding) for at in range(0, len(rest), 4)]
         states, attentions = lstm(packing, from_input, (h, c), weights, memories)
         return states, *attentions
@@ -172,15 +171,13 @@ def test_attention_over_more_slots_and_channels_than_a_block_has_threads():
     assert_allclose(to_host(ours.attentions[0].array), stock.attentions[0].array, atol=1e-6)
 
 
-@pytest.mark.parametrize(("most", "passes"), [(1e9, 0), (100, 3)], ids=["remembered", "too large"])
-def test_fixed_english_attends_once(most, passes, monkeypatch):
-    monkeypatch.setattr(fixed_english, "MOST_BYTES", most)
-    monkeypatch.setattr(fixed_english, "IMAGES_AT_ONCE", 3)
-    stock, ours = (SmallModel("fixed-english", each) for each in (Backend(CPU), FusedBackend(DEVICE)))
-    calls, unroll = [], ours.network.english.unroll
-    ours.network.english.unroll = lambda *arguments: calls.append(1) or unroll(*arguments)
+def test_cached_english_attention_changes_no_result(monkeypatch):
+    monkeypatch.setattr("repro.papers.cycle_attn.task.IMAGES_AT_ONCE", 3)
+    stock = SmallModel("fixed-english", Backend(CPU))
+    stock.cached = None
+    ours = SmallModel("fixed-english", FusedBackend(DEVICE))
+    ours.network.english.unroll = None  # so that a pass through the English decoder would fail
     assert_equal_training_and_search(stock, ours)
-    assert len(calls) == passes
 
 
 @pytest.mark.parametrize("padded", [True, False])

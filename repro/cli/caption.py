@@ -142,7 +142,7 @@ def caption_images(
     for start in range(0, len(names), IMAGES_PER_BATCH):
         batch = names[start : start + IMAGES_PER_BATCH]
         features = extractor([decode_input(read(name), name, vision) for name in batch])
-        features = backend.widen(device.xp.asarray(features))
+        features = backend.to_float32(device.xp.asarray(features))
         written = {each: model.captioner.caption(features, each, decode) for each in languages}
         for each, captions in written.items() if attention else ():
             sentences = [caption.words for caption in captions]

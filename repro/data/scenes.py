@@ -84,7 +84,7 @@ class Scene(NamedTuple):
         return stream.getvalue()
 
 
-def _write_captions(root: Path, scenes: dict[str, Scene], chance: random.Random) -> None:
+def _generate(root: Path, scenes: dict[str, Scene], chance: random.Random) -> None:
     images = [{"id": id, "file_name": name} for id, name in enumerate(scenes, 1)]
     for language in TEMPLATES:
         pairs = [
@@ -120,7 +120,7 @@ def draw_scenes(root: Path, count: int) -> None:
     (root / "scenes").mkdir(parents=True, exist_ok=True)
     for name, scene in scenes.items():
         (root / "scenes" / name).write_bytes(scene.png(chance))
-    _write_captions(root, scenes, chance)
+    _generate(root, scenes, chance)
 
 
 def scenes_folder(count: int) -> Path:

@@ -108,7 +108,7 @@ class JobRunner:
                 parameters_digest=hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest(),
                 builds_on=builds_on,
                 vocabulary=len(task.captioner.vocabularies["words"]),
-                test=self._write_captions(task, job, folder),
+                test=self._generate(task, job, folder),
                 test_losses=task.test_losses(),
                 ops=self.backend.ops,
                 self_check=self.backend.self_check,
@@ -117,7 +117,7 @@ class JobRunner:
             recorder.finish(summary)
             log.info(f"{title}: finished, with epoch {checkpoint.best_epoch} selected")
 
-    def _write_captions(self, task: CaptionTask, job: Job, folder: JobFolder) -> dict[str, CaptionCounts]:
+    def _generate(self, task: CaptionTask, job: Job, folder: JobFolder) -> dict[str, CaptionCounts]:
         counts = {}
         for (language, variant), captions in task.test().items():
             ids = self.data.datasets[job.tests[language]].image_ids("test")

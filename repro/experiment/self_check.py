@@ -66,7 +66,7 @@ def compare_beam_steps(
     with chainer.no_backprop_mode():
         stock, fused = (
             captioner.stepper(
-                backend.widen(backend.device.xp.asarray(grids)), [words[i:] for i in range(len(grids))]
+                backend.to_float32(backend.device.xp.asarray(grids)), [words[i:] for i in range(len(grids))]
             )
             for captioner, backend in zip(captioners, backends, strict=True)
         )

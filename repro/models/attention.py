@@ -12,7 +12,7 @@ class Memory(NamedTuple):
     """What a decoder attends to: an image's regions, or a caption's words."""
 
     values: Variable  # (B, S, D)
-    real: np.ndarray  # (B, S), false at padding
+    mask: np.ndarray  # (B, S), false at padding
 
     @classmethod
     def whole(cls, values: Variable) -> "Memory":
@@ -24,7 +24,7 @@ class KeyedMemory(NamedTuple):
 
     values: Variable  # (B, S, D)
     keys: Variable  # (B, S, A)
-    padding: Array  # (B, S): 0 at a real slot, and minus infinity elsewhere
+    padding: Array  # (B, S): minus infinity at padding, and 0 elsewhere
 
     def take(self, rows: Array) -> "KeyedMemory":
         return KeyedMemory(*(chainer.as_array(part)[rows] for part in self))
@@ -39,7 +39,7 @@ class Attention(Chain):
             self.score = uniform_parameter(random, size, fan_in=size)
 
     def with_keys(self, memory: Memory) -> KeyedMemory:
-        padding = np.where(memory.real, 0, -np.inf).astype(self.score.dtype)
+        padding = np.where(memory.mask, 0, -np.inf).astype(self.score.dtype)
         return KeyedMemory(memory.values, self.key(memory.values, n_batch_axes=2), self.xp.asarray(padding))
 
     def forward(self, memory: KeyedMemory, h: Variable) -> tuple[Variable, Variable]:

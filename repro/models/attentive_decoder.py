@@ -36,9 +36,9 @@ class AttentiveDecoder(Decoder):
 
     def start(self, source: Sequence[Memory]) -> tuple[State, list[KeyedMemory]]:
         """The paper is silent on the first state. Ours comes from the mean of the first memory (C6)."""
-        values, real = source[0]
-        shares = self.xp.asarray((real / real.sum(1, keepdims=True)).astype(values.dtype))
-        mean = F.matmul(shares[:, None], values).reshape(len(real), -1)
+        values, mask = source[0]
+        averaging = self.xp.asarray((mask / mask.sum(1, keepdims=True)).astype(values.dtype))
+        mean = F.matmul(averaging[:, None], values).reshape(len(mask), -1)
         state = State(F.tanh(self.first_h(mean)), F.tanh(self.first_c(mean)))
         return state, [attend.with_keys(memory) for attend, memory in zip(self.attend, source, strict=True)]
 
@@ -53,5 +53,5 @@ class AttentiveDecoder(Decoder):
     def word_loss(self, unrolled: Unrolled, dropout_ratio: float, random: Random) -> Variable:
         """A sum over each caption's words, and a mean over captions."""
         states = dropout(unrolled.states, dropout_ratio, random)
-        shares = np.full(len(states), 1 / len(unrolled.packing.lengths))
-        return self.cross_entropy(states, unrolled.targets, shares)  # Eq. 11
+        loss_weights = np.full(len(states), 1 / len(unrolled.packing.lengths))
+        return self.cross_entropy(states, unrolled.targets, loss_weights)  # Eq. 11

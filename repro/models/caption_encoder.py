@@ -44,4 +44,4 @@ class CaptionEncoder(Chain):
             xs=F.split_axis(embedded, [rows.start for rows, _ in packing.steps[1:]], axis=0),
         )
         longest_first = F.transpose_sequence(states)
-        return Memory(F.pad_sequence([longest_first[i] for i in packing.order.argsort()]), packing.real)
+        return Memory(F.pad_sequence([longest_first[i] for i in packing.order.argsort()]), packing.mask)

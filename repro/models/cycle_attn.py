@@ -1,6 +1,6 @@
 """The four kinds of row in Wu et al.'s Table 1. A row with a + differs only in its English model's data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from repro.framework import Array, Chain, F, Variable, chainer
@@ -29,7 +29,7 @@ class Texts(NamedTuple):
     target: Sentences
     source: Sentences = ()  # for the encoder
     english: Sentences = ()  # for the English decoder
-    images: Sequence[str] = ()  # their names; no result depends on them
+    english_attention: Array = None  # (B, English, regions), if that of a fixed decoder is known already
 
 
 def cycle_loss(direct: Variable, over_words: Variable, word_regions: Variable, squared: bool) -> Variable:
@@ -125,9 +125,12 @@ class CycleAttn(DualAttn):
     def forward(self, grid: Array, texts: Texts, random: Random) -> dict[str, Variable]:
         german = self.decoder.unroll(self.memories(grid, texts.source), texts.target)
         losses = {"words": self.decoder.word_loss(german, self.dropout, random)}
-        with chainer.using_config("enable_backprop", self.english_mode != "fixed"):
-            english = self.english.unroll([Memory.whole(grid)], texts.english)
-        (direct, over_words), (word_regions,) = german.attentions, english.attentions
+        word_regions = texts.english_attention
+        if word_regions is None:
+            with chainer.using_config("enable_backprop", self.english_mode != "fixed"):
+                english = self.english.unroll([Memory.whole(grid)], texts.english)
+            (word_regions,) = english.attentions
+        direct, over_words = german.attentions
         losses["cycle"] = cycle_loss(direct, over_words, word_regions, self.squared)
         if self.english_mode == "joint":
             losses["english"] = self.english.word_loss(english, self.dropout, random)

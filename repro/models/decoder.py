@@ -54,18 +54,18 @@ class Decoder(Chain):
             state, weights = self.step(tokens, state, memories)
             states.append(state.h)
             attentions.append(weights)
-        real = self.xp.asarray(packing.real[:, :, None].astype(state.h.dtype))
+        mask = self.xp.asarray(packing.mask[:, :, None].astype(state.h.dtype))
         return Unrolled(
             packing,
             packing.pack(captions, skip=1),
             F.concat(states, axis=0)[self.xp.asarray(packing.step * len(captions) + packing.sentence)],
-            [F.stack(steps, axis=1) * real for steps in zip(*attentions, strict=True)],
+            [F.stack(steps, axis=1) * mask for steps in zip(*attentions, strict=True)],
         )
 
-    def cross_entropy(self, states: Variable, targets: np.ndarray, shares: np.ndarray) -> Variable:
-        """The sum over rows of share * -log p(target)."""
+    def cross_entropy(self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray) -> Variable:
+        """The sum over rows of loss weight * -log p(target)."""
         costs = F.softmax_cross_entropy(self.output(states), self.xp.asarray(targets), reduce="no")
-        return F.sum(costs * self.xp.asarray(shares.astype(states.dtype)))
+        return F.sum(costs * self.xp.asarray(loss_weights.astype(states.dtype)))
 
     def stepper(self, source: Any) -> "Stepper":
         return Stepper(self, *self.start(source))

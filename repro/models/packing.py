@@ -13,11 +13,11 @@ Sentences = Sequence[np.ndarray]  # ids, each from its start token to its end to
 class Packing:
     def __init__(self, lengths: Sequence[int] | np.ndarray) -> None:
         self.lengths = np.asarray(lengths)
-        self.real = np.arange(self.lengths.max()) < self.lengths[:, None]  # (B, T), false at padding
+        self.mask = np.arange(self.lengths.max()) < self.lengths[:, None]  # (B, T), false at padding
         self.order = np.argsort(-self.lengths, kind="stable")
-        self.step, self.rank = self.real[self.order].T.nonzero()  # of each row
+        self.step, self.rank = self.mask[self.order].T.nonzero()  # of each row
         self.sentence = self.order[self.rank]
-        sizes = self.real.sum(0).tolist()
+        sizes = self.mask.sum(0).tolist()
         ends = np.cumsum(sizes).tolist()
         self.steps = [(slice(end - size, end), size) for end, size in zip(ends, sizes, strict=True)]
 
@@ -36,6 +36,6 @@ class Packing:
 
     def pad(self, sentences: Sentences) -> np.ndarray:
         """(T, B) tokens, with 0 as padding."""
-        tokens = np.zeros(self.real.T.shape, np.int32)
+        tokens = np.zeros(self.mask.T.shape, np.int32)
         tokens[self.step, self.sentence] = self.pack(sentences)
         return tokens

@@ -1,4 +1,4 @@
-"""Seeded start values, and a network's parameters as named arrays."""
+"""Seeded initialisation, and a network's parameters as named arrays."""
 
 import math
 from collections.abc import Mapping
@@ -12,12 +12,12 @@ Random = np.random.Generator
 
 
 def normal(random: Random, *shape: int, fan_in: int = 1) -> np.ndarray:
-    """Chainer's start value."""
+    """Chainer's initialisation."""
     return random.standard_normal(shape, np.float32) / math.sqrt(fan_in)
 
 
 def uniform(random: Random, *shape: int, fan_in: int) -> np.ndarray:
-    """PyTorch's start value."""
+    """PyTorch's initialisation."""
     return (2 * random.random(shape, np.float32) - 1) / math.sqrt(fan_in)
 
 
@@ -47,8 +47,8 @@ def load_parameters(network: Chain, arrays: Mapping[str, np.ndarray], source: ob
     chainer.serializers.NpzDeserializer(arrays, path="/").load(network)
 
 
-def restart_as_in_chainer(network: Chain, random: Random) -> None:
-    """Chainer's start values in place of PyTorch's. The two agree on embeddings."""
+def initialise_as_in_chainer(network: Chain, random: Random) -> None:
+    """Chainer's initialisation in place of PyTorch's. The two agree on embeddings."""
     for name, parameter in sorted(network.namedparams()):
         if name.rpartition("/")[2].startswith("b"):
             parameter.array[...] = 0

@@ -90,7 +90,7 @@ class Slots(NamedTuple):
 
     values: Array  # (B, S, D)
     keys: Array  # (B, S, A)
-    padding: Array  # (B, S): 0 at a real slot, and minus infinity elsewhere
+    padding: Array  # (B, S): minus infinity at padding, and 0 elsewhere
     score: Array  # (A,)
     query_at: int
     context_at: int

@@ -1,6 +1,5 @@
 """All that `--ops fused` changes."""
 
-from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,6 @@ from repro.framework import Array, Chain, Optimizer
 from repro.models.resnet import ResNet
 from repro.ops import cpu
 from repro.ops.adam import FusedAdam
-from repro.ops.fixed_english import FusedCycleAttn
 from repro.ops.links import fuse
 from repro.ops.resnet import FoldedResNet
 from repro.ops.threads import in_parts
@@ -25,18 +23,14 @@ class FusedBackend(Backend):
     def adam(self, target: Chain, learning_rate: float, clip_norm: float) -> Optimizer:
         return FusedAdam(target, learning_rate, clip_norm)
 
-    def widen(self, features: Array) -> Array:
+    def to_float32(self, features: Array) -> Array:
         """Exact for finite values, and much sooner than NumPy's astype."""
         if not isinstance(features, np.ndarray) or features.dtype != np.float16:
-            return super().widen(features)
+            return super().to_float32(features)
         values = np.empty(features.shape, np.float32)
         in_parts(
-            partial(cpu.rows.widen, features.view(np.int16).ravel(), values.ravel()), values.size, values.size
+            partial(cpu.rows.to_float32, features.view(np.int16).ravel(), values.ravel()),
+            values.size,
+            values.size,
         )
         return values
-
-    def remember(
-        self, network: Chain, english: Mapping[str, np.ndarray], grids: Callable[[Sequence[str]], Array]
-    ) -> None:
-        if isinstance(network, FusedCycleAttn):
-            network.remember(english, grids)

@@ -54,9 +54,9 @@ class Convolution:
     def convolve(self, x: Array, relu: bool, shortcut: Array = None) -> Array:
         if isinstance(x, np.ndarray):
             added = cpu.products.NOTHING if shortcut is None else shortcut.ravel()
-            finish = cpu.products.Finish(self.bias, added, np.float32(0 if relu else -np.inf))
+            epilogue = cpu.products.Epilogue(self.bias, added, np.float32(0 if relu else -np.inf))
             by_tiles = cpu.winograd.suits(self.weights, self.stride, x.shape[1])
-            return (self._by_tiles if by_tiles else self._direct)(x, finish)
+            return (self._by_tiles if by_tiles else self._direct)(x, epilogue)
         patches = _patches(x, len(self.weights), self.stride)
         y = patches.reshape(-1, patches.shape[-1]) @ self.weights.reshape(-1, len(self.bias))
         y = y.reshape(*patches.shape[:3], -1)

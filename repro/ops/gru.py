@@ -6,7 +6,7 @@ from repro.framework import Array, Variable, array_module
 from repro.models.packing import Packing
 from repro.ops.cells import gru_cell, gru_cell_gradient
 from repro.ops.node import FusedNode
-from repro.ops.products import SideBySide, product
+from repro.ops.products import BatchedMatmul, product
 
 
 class _GRU(FusedNode):
@@ -21,7 +21,7 @@ class _GRU(FusedNode):
         self.gates, self.before = xp.empty_like(from_input), []
         h, recur = (
             xp.zeros((len(self.packing.lengths), *each), dtype),
-            SideBySide([w.T for w in self.weights]),
+            BatchedMatmul([w.T for w in self.weights]),
         )
         for rows, count in self.packing.steps:
             self.before.append(h[:count])
@@ -34,7 +34,7 @@ class _GRU(FusedNode):
         xp, dtype = array_module(self.gates), self.gates.dtype
         before, d_states = xp.concatenate(self.before), xp.ascontiguousarray(upstream[0])
         d_h, d_direct = xp.zeros((2, *self.before[0].shape), dtype)
-        (d_input, d_state), recur = xp.empty((2, *self.gates.shape), dtype), SideBySide(self.weights)
+        (d_input, d_state), recur = xp.empty((2, *self.gates.shape), dtype), BatchedMatmul(self.weights)
         for rows, count in reversed(self.packing.steps):
             kept = self.gates[rows], self.candidates[rows], before[rows]
             gru_cell_gradient(

@@ -9,12 +9,10 @@ from repro.framework import Array, Chain, F, L, Variable
 from repro.models.attention import KeyedMemory, Memory
 from repro.models.attentive_decoder import AttentiveDecoder
 from repro.models.caption_encoder import CaptionEncoder
-from repro.models.cycle_attn import CycleAttn
 from repro.models.decoder import Decoder, State, Stepper, Unrolled
 from repro.models.packing import Packing, Sentences
 from repro.models.show_and_tell import ShowAndTell
 from repro.ops.embedding import embed_and_project
-from repro.ops.fixed_english import FusedCycleAttn
 from repro.ops.gru import gru
 from repro.ops.linear import linear
 from repro.ops.lstm import Attended, lstm
@@ -48,8 +46,8 @@ class FusedDecoder(Decoder):
         padded = [unpack(packing, rows) for rows in attentions]
         return Unrolled(packing, packing.pack(captions, skip=1), states, padded)
 
-    def cross_entropy(self, states: Variable, targets: np.ndarray, shares: np.ndarray) -> Variable:
-        return word_loss(states, self.output, targets, shares)
+    def cross_entropy(self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray) -> Variable:
+        return word_loss(states, self.output, targets, loss_weights)
 
     @one_blas_thread()
     def stepper(self, source: Any) -> Stepper:
@@ -92,7 +90,7 @@ class FusedCaptionEncoder(CaptionEncoder):
         )
         from_input = embed_and_project(tokens, self.embed.W, weights, bias)
         rows = gru(packing, from_input, recurrent_bias.reshape(2, -1), *(each.W_state for each in both))
-        return Memory(unpack_both_ways(packing, rows), packing.real)
+        return Memory(unpack_both_ways(packing, rows), packing.mask)
 
 
 FUSED = {
@@ -100,7 +98,6 @@ FUSED = {
     ShowAndTell: FusedShowAndTell,
     AttentiveDecoder: FusedAttentiveDecoder,
     CaptionEncoder: FusedCaptionEncoder,
-    CycleAttn: FusedCycleAttn,
 }
 
 

@@ -15,7 +15,7 @@ from repro.ops.attention import AttentionGradient, Slots, attend
 from repro.ops.cells import lstm_cell, lstm_cell_gradient
 from repro.ops.node import FusedNode
 from repro.ops.packing import padded
-from repro.ops.products import Multiplier, product
+from repro.ops.products import PackedMatmul, product
 
 
 class Attended(NamedTuple):
@@ -28,7 +28,7 @@ class Attended(NamedTuple):
     padding: Array  # (B, S)
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     """What a step fills, for each of its rows."""
 
     h: Array
@@ -37,9 +37,11 @@ class Work(NamedTuple):
     contexts: Array
     attentions: list[Array]
 
-    def rows(self, rows: slice) -> "Work":
+    def rows(self, rows: slice) -> "Workspace":
         h, c, from_state, contexts, attentions = self
-        return Work(h[rows], c[rows], from_state[rows], contexts[rows], [each[rows] for each in attentions])
+        return Workspace(
+            h[rows], c[rows], from_state[rows], contexts[rows], [each[rows] for each in attentions]
+        )
 
 
 class Recurrence:
@@ -55,16 +57,16 @@ class Recurrence:
         self.of_state, self.of_contexts = weights[:, self.channels :], weights[:, : self.channels]
         if memories:
             self.of_state = self.xp.concatenate([self.of_state, *(memory.query for memory in memories)])
-            self.read_contexts = Multiplier(self.of_contexts.T)
-        self.read_state = Multiplier(self.of_state.T)
+            self.read_contexts = PackedMatmul(self.of_contexts.T)
+        self.read_state = PackedMatmul(self.of_state.T)
 
-    def empty(self, rows: int) -> Work:
+    def empty(self, rows: int) -> Workspace:
         widths = self.units, self.units, len(self.of_state), self.channels
         h, c, from_state, contexts = (self.xp.empty((rows, width), self.dtype) for width in widths)
         attentions = [self.xp.empty((rows, slots.keys.shape[1]), self.dtype) for slots in self.slots]
-        return Work(h, c, from_state, contexts, attentions)
+        return Workspace(h, c, from_state, contexts, attentions)
 
-    def step(self, order: Array, from_input: Array, h: Array, c: Array, out: Work) -> None:
+    def step(self, order: Array, from_input: Array, h: Array, c: Array, out: Workspace) -> None:
         """`order` names the memories' sentences that the rows belong to, each with equally many rows."""
         self.read_state(h, out.from_state)
         for slots, weights in zip(self.slots, out.attentions, strict=True):
@@ -107,7 +109,7 @@ class _AttentiveLSTM(FusedNode):
         d_from_state, d_contexts = xp.empty_like(work.from_state), xp.empty_like(work.contexts)
         d_gates = xp.empty((total, 4 * units), dtype) if sums else d_from_state
         through = [
-            Multiplier(weights) for weights in self.weights if weights.size
+            PackedMatmul(weights) for weights in self.weights if weights.size
         ]  # to h, and to the contexts
         for (rows, count), (_, c_before) in reversed(list(zip(self.packing.steps, self.before, strict=True))):
             from_state, d_gates_now, d_now = work.from_state[rows], d_gates[rows], d_from_state[rows]

@@ -11,7 +11,7 @@ from repro.ops.node import FusedNode
 
 def unpack(packing: Packing, rows: Variable) -> Variable:
     """(rows, D) to (B, T, D) in the sentences' own order, with 0 as padding."""
-    count, longest = packing.real.shape
+    count, longest = packing.mask.shape
     places = packing.sentence * longest + packing.step
     return _Place(places, count * longest).apply((rows,))[0].reshape(count, longest, -1)
 
@@ -22,7 +22,7 @@ def padded(packing: Packing, rows: Array) -> Array:
 
 def unpack_both_ways(packing: Packing, rows: Variable) -> Variable:
     """(rows, 2, D), of which the second was read backwards, to (B, T, 2D)."""
-    count, longest = packing.real.shape
+    count, longest = packing.mask.shape
     places = np.stack([2 * (packing.sentence * longest + packing.positions(bool(k))) + k for k in (0, 1)], 1)
     return _Place(places, 2 * count * longest).apply((rows,))[0].reshape(count, longest, -1)
 

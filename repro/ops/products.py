@@ -16,7 +16,7 @@ def _compiled(matrix: Array) -> bool:
     return isinstance(matrix, np.ndarray) and matrix.dtype == np.float32
 
 
-class Multiplier:
+class PackedMatmul:
     """x -> x @ matrix + bias, for many x. The matrix is put in the order that its device wants, once."""
 
     def __init__(self, matrix: Array, bias: Array = None) -> None:
@@ -44,7 +44,7 @@ class Multiplier:
         return out
 
 
-class SideBySide:
+class BatchedMatmul:
     """[x1, x2, ...] -> [x1 @ matrix 1, x2 @ matrix 2, ...], for matrices of one shape."""
 
     def __init__(self, matrices: Sequence[Array]) -> None:
@@ -54,7 +54,7 @@ class SideBySide:
             for k, matrix in enumerate(matrices):
                 diagonal[k, :, k] = matrix
             matrices = [diagonal.reshape(count * len(first), -1)]
-        self.parts = [Multiplier(matrix) for matrix in matrices]
+        self.parts = [PackedMatmul(matrix) for matrix in matrices]
 
     def __call__(self, x: Array, out: Array) -> None:
         x, out = (array.reshape(len(x), len(self.parts), -1) for array in (x, out))
@@ -65,7 +65,7 @@ class SideBySide:
 def product(x: Array, matrix: Array, bias: Array = None) -> Array:
     """x @ matrix + bias, once. Our kernel is ahead of BLAS at that only with AVX-512."""
     if not _compiled(matrix) or cpu.vectors.AVX_512:
-        return Multiplier(matrix, bias)(x)
+        return PackedMatmul(matrix, bias)(x)
     out = np.empty((len(x), matrix.shape[1]), x.dtype)
     corners = list(pairs(*(range(0, size, BLAS_BLOCK) for size in out.shape)))
 

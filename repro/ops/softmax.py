@@ -9,7 +9,7 @@ from repro.framework import Array, Variable, array_module, to_host
 from repro.ops import cpu
 from repro.ops.kernels import rowwise
 from repro.ops.node import FusedNode
-from repro.ops.products import Multiplier, product
+from repro.ops.products import PackedMatmul, product
 from repro.ops.threads import in_parts
 
 _NORMALISER = """
@@ -54,8 +54,8 @@ _top_words = rowwise(
 
 
 class _WordLoss(FusedNode):
-    def __init__(self, targets: np.ndarray, shares: np.ndarray) -> None:
-        self.targets, self.shares = targets, shares
+    def __init__(self, targets: np.ndarray, loss_weights: np.ndarray) -> None:
+        self.targets, self.loss_weights = targets, loss_weights
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
         self.states, self.weights, bias = inputs
@@ -69,19 +69,19 @@ class _WordLoss(FusedNode):
             in_parts(work, len(costs), self.errors.size)
         else:
             _cross_entropy(len(costs), self.errors, bias, targets, len(bias), self.totals, costs)
-        self.shares = xp.asarray(self.shares.astype(bias.dtype))
-        return (xp.asarray((costs * self.shares).sum()),)
+        self.loss_weights = xp.asarray(self.loss_weights.astype(bias.dtype))
+        return (xp.asarray((costs * self.loss_weights).sum()),)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
-        scale = (upstream[0] * self.shares / self.totals)[:, None]
+        scale = (upstream[0] * self.loss_weights / self.totals)[:, None]
         d_states = product(self.errors, self.weights)
         d_states *= scale
         return d_states, product(self.errors.T, self.states * scale), (scale.T @ self.errors)[0]
 
 
-def word_loss(states: Variable, output: Variable, targets: np.ndarray, shares: np.ndarray) -> Variable:
-    """The sum over rows of share * -log softmax(output(state))[target]. `output` is a Linear link."""
-    return _WordLoss(targets, shares).apply((states, output.W, output.b))[0]
+def word_loss(states: Variable, output: Variable, targets: np.ndarray, loss_weights: np.ndarray) -> Variable:
+    """The sum over rows of loss weight * -log softmax(output(state))[target]. `output` is a Linear link."""
+    return _WordLoss(targets, loss_weights).apply((states, output.W, output.b))[0]
 
 
 class OutputLayer:
@@ -89,7 +89,7 @@ class OutputLayer:
 
     def __init__(self, output: Variable) -> None:
         self.bias, self.xp = output.b.array, array_module(output.b.array)
-        self.logits = Multiplier(output.W.array.T, self.bias if self.xp is np else None)
+        self.logits = PackedMatmul(output.W.array.T, self.bias if self.xp is np else None)
 
     def top_words(self, states: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's likeliest words and their log probabilities, (rows, count) on the host, best first."""

@@ -7,7 +7,7 @@ import numpy as np
 from repro.framework import Array, chainer
 from repro.models.decoder import Decoder, State, Stepper
 from repro.ops.lstm import Attended, Recurrence
-from repro.ops.products import Multiplier
+from repro.ops.products import PackedMatmul
 from repro.ops.softmax import OutputLayer
 
 
@@ -23,7 +23,7 @@ class FusedStepper(Stepper):
         )
         self.order = np.arange(self.images, dtype=np.int32)  # the memories of the images that are left
         self.embeddings = embeddings
-        self.project = Multiplier(decoder.W_input.array.T, decoder.b_input.array + decoder.b_state.array)
+        self.project = PackedMatmul(decoder.W_input.array.T, decoder.b_input.array + decoder.b_state.array)
         # Each word's share of the gates, in the order in which the words first occur.
         self.table = self.xp.empty((len(embeddings), self.project.width), embeddings.dtype)
         self.places, self.filled = np.full(len(embeddings), -1), 0

@@ -18,7 +18,7 @@ class Caption(NamedTuple):
         return " ".join(self.words)
 
 
-def write_captions(stepper: Stepper, vocabulary: Vocabulary, language: str, decode: Decode) -> list[Caption]:
+def generate(stepper: Stepper, vocabulary: Vocabulary, language: str, decode: Decode) -> list[Caption]:
     captions = []
     for found in beam_search(
         stepper, vocabulary.start(language), vocabulary.end, decode.beam, decode.max_length

@@ -9,8 +9,8 @@ from repro.ops.cpu.compiling import ONE, ZERO, exp, inlined, kernel, largest, ta
 
 
 @inlined
-def _real_slots(padding: ndarray) -> int:
-    """Up to the last real one."""
+def _unpadded_length(padding: ndarray) -> int:
+    """The number of slots up to the last that is not padding."""
     count = len(padding)
     while count > 1 and padding[count - 1] != 0:
         count -= 1
@@ -40,23 +40,23 @@ def attend(
     beams, channels = len(queries) // len(order), values.shape[2]
     for n in range(first, last):
         sentence, rows = order[n], range(n * beams, (n + 1) * beams)
-        real = _real_slots(padding[sentence])
+        length = _unpadded_length(padding[sentence])
         for s in range(padding.shape[1]):
             for row in rows:
                 key, query, energy = keys[sentence, s], queries[row, query_at:], ZERO
-                for a in range(len(score) if s < real else 0):
+                for a in range(len(score) if s < length else 0):
                     energy += score[a] * tanh(key[a] + query[a])
                 weights[row, s] = energy + padding[sentence, s]
         for row in rows:
             _softmax(weights[row])
             contexts[row, context_at : context_at + channels] = 0
-        for s in range(0, real - 3, 4):
+        for s in range(0, length - 3, 4):
             v0, v1, v2, v3 = _four(values[sentence], s)
             for row in rows:
                 context, (w0, w1, w2, w3) = contexts[row, context_at:], _four(weights[row], s)
                 for d in range(channels):
                     context[d] += w0 * v0[d] + w1 * v1[d] + w2 * v2[d] + w3 * v3[d]
-        for s in range(real - real % 4, real):
+        for s in range(length - length % 4, length):
             for row in rows:
                 context, weight = contexts[row, context_at:], weights[row, s]
                 for d in range(channels):
@@ -88,12 +88,12 @@ def gradient(
 ) -> None:  # fmt: skip
     for n in range(first, last):
         sentence, query, d_query = order[n], queries[n, query_at:], d_queries[n, query_at:]
-        real, mean, d_score = _real_slots(padding[sentence]), ZERO, d_scores[n]
-        _add_products(values[sentence, :real], d_contexts[n, context_at:], d_weights[n])
-        for s in range(real):
+        length, mean, d_score = _unpadded_length(padding[sentence]), ZERO, d_scores[n]
+        _add_products(values[sentence, :length], d_contexts[n, context_at:], d_weights[n])
+        for s in range(length):
             mean += weights[n, s] * d_weights[n, s]
         d_query[: len(score)] = 0
-        for s in range(real):
+        for s in range(length):
             key, d_key, d_energy = (
                 keys[sentence, s],
                 d_keys[sentence, s],

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from repro.ops.cpu.compiling import kernel
-from repro.ops.cpu.products import Finish, Left, aligned, multiply_blocks, pack
+from repro.ops.cpu.products import Epilogue, Left, aligned, multiply_blocks, pack
 
 
 def framed(x: np.ndarray, before: int, height: int, width: int) -> np.ndarray:
@@ -31,13 +31,13 @@ class Direct:
         self.size, self.stride, self.outputs = len(weights), stride, weights.shape[3]
         self.panels = pack(weights.reshape(-1, self.outputs))[None]
 
-    def __call__(self, x: np.ndarray, finish: Finish) -> np.ndarray:
+    def __call__(self, x: np.ndarray, epilogue: Epilogue) -> np.ndarray:
         (_, height, width, channels), pad = x.shape, self.size // 2
         x = framed(x, pad, height + 2 * pad, width + 2 * pad) if pad else x
         corners = _corners(x.shape, self.size, self.stride)
         patches = Left(x.ravel(), corners.ravel(), self.size * channels, 1, x.shape[2] * channels)
         y = aligned(corners.size, self.outputs)
-        multiply_blocks(patches, self.panels, finish, y)
+        multiply_blocks(patches, self.panels, epilogue, y)
         return y.reshape(*corners.shape, -1)
 
 

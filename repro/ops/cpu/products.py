@@ -42,7 +42,7 @@ class Left(NamedTuple):
     jump: int = 0
 
 
-class Finish(NamedTuple):
+class Epilogue(NamedTuple):
     """max(floor, product + bias + shortcut). Either array may be empty."""
 
     bias: np.ndarray = NOTHING
@@ -125,8 +125,10 @@ def _tile(
 
 
 @inlined
-def finish_row(sums: np.ndarray, finish: Finish, out: np.ndarray, at: int, column: int, count: int) -> None:
-    bias, shortcut, floor = finish
+def apply_epilogue(
+    sums: np.ndarray, epilogue: Epilogue, out: np.ndarray, at: int, column: int, count: int
+) -> None:
+    bias, shortcut, floor = epilogue
     if count == LANES:
         value = load(sums, 0)
         if len(bias):
@@ -156,7 +158,7 @@ def _blocks(rows: int, matrices: int, panels: int) -> tuple[int, int, int, int]:
 def _multiply_blocks(
     left: Left,
     panels: np.ndarray,
-    finish: Finish,
+    epilogue: Epilogue,
     out: np.ndarray,
     stride: int,
     width: int,
@@ -183,7 +185,9 @@ def _multiply_blocks(
                     _tile(left, row, bottom - 1, panels[matrix, panel], k, end, kept[row - top], ahead)
                     for done in range(row, min(row + ROWS, bottom) if end == depth else row):
                         at = done * stride + column
-                        finish_row(kept[done - top], finish, out, at, column, min(LANES, width - column))
+                        apply_epilogue(
+                            kept[done - top], epilogue, out, at, column, min(LANES, width - column)
+                        )
 
 
 def _block_count(left: Left, panels: np.ndarray) -> int:
@@ -192,14 +196,19 @@ def _block_count(left: Left, panels: np.ndarray) -> int:
 
 
 def multiply_blocks(
-    left: Left, panels: np.ndarray, finish: Finish, out: np.ndarray, first: int = 0, last: int | None = None
+    left: Left,
+    panels: np.ndarray,
+    epilogue: Epilogue,
+    out: np.ndarray,
+    first: int = 0,
+    last: int | None = None,
 ) -> None:
     """On this thread. `panels` is a stack of packed matrices, and each has an equal share of the rows."""
     sums, last = (
         aligned(BLOCK_PANELS, BLOCK_ROWS, LANES),
         _block_count(left, panels) if last is None else last,
     )
-    _multiply_blocks(left, panels, finish, *_flat(out)[:2], out.shape[1], sums, first, last)
+    _multiply_blocks(left, panels, epilogue, *_flat(out)[:2], out.shape[1], sums, first, last)
 
 
 def multiply(x: np.ndarray, panels: np.ndarray, out: np.ndarray, bias: np.ndarray | None = None) -> None:
@@ -211,6 +220,6 @@ def multiply(x: np.ndarray, panels: np.ndarray, out: np.ndarray, bias: np.ndarra
     if across > LINE:  # transposed, so that each term would take a cache line
         lanes = 2 * ROWS
         left = Left(pack(x.T, lanes).ravel(), each // lanes * depth * lanes + each % lanes, depth, lanes)
-    finish = Finish() if bias is None else Finish(bias)
-    work = partial(multiply_blocks, left, panels[None], finish, out)
+    epilogue = Epilogue() if bias is None else Epilogue(bias)
+    work = partial(multiply_blocks, left, panels[None], epilogue, out)
     in_parts(work, _block_count(left, panels[None]), panels.size * max(rows, LINE) // LINE)

@@ -58,7 +58,7 @@ def top_words(logits: ndarray, found: ndarray, first: int, last: int) -> None:
 
 
 @kernel
-def widen(halves: ndarray, out: ndarray, first: int, last: int) -> None:
+def to_float32(halves: ndarray, out: ndarray, first: int, last: int) -> None:
     """From the bits of finite float16s, as int16s."""
     halves, out = halves[first:last], out[first:last]
     for j in range(len(out)):

@@ -4,7 +4,7 @@ import numpy as np
 
 from repro.ops.cpu.compiling import inlined, kernel
 from repro.ops.cpu.convolution import framed
-from repro.ops.cpu.products import Finish, Left, aligned, finish_row, multiply_blocks, pack
+from repro.ops.cpu.products import Epilogue, Left, aligned, apply_epilogue, multiply_blocks, pack
 from repro.ops.cpu.vectors import LANES, load, multiply_add, store, zeros
 
 TILE, WINDOW = 4, 6
@@ -51,7 +51,7 @@ def _to_points(x: np.ndarray, values: np.ndarray, half: np.ndarray) -> None:
 
 @kernel
 def _from_points(
-    products: np.ndarray, finish: Finish, y: np.ndarray, half: np.ndarray, done: np.ndarray
+    products: np.ndarray, epilogue: Epilogue, y: np.ndarray, half: np.ndarray, done: np.ndarray
 ) -> None:
     (_, height, width, channels), plane = y.shape, products.strides[0] // 4
     for tile, (n, row, column) in enumerate(np.ndindex(products.shape[1:4])):
@@ -63,7 +63,7 @@ def _from_points(
                 _mix(_OUTPUT, half, i * WINDOW * LANES, LANES, done, 0, LANES)
                 for j in range(min(TILE, width - column * TILE)):
                     at = ((n * height + row * TILE + i) * width + column * TILE + j) * channels + c
-                    finish_row(done[j], finish, y, at, c, LANES)
+                    apply_epilogue(done[j], epilogue, y, at, c, LANES)
 
 
 def suits(weights: np.ndarray, stride: int, side: int) -> bool:
@@ -78,7 +78,7 @@ class ByTiles:
         for panels, matrix in zip(self.panels, _KERNEL @ weights.reshape(9, -1), strict=True):
             panels[...] = pack(matrix.reshape(inputs, -1))
 
-    def __call__(self, x: np.ndarray, finish: Finish) -> np.ndarray:
+    def __call__(self, x: np.ndarray, epilogue: Epilogue) -> np.ndarray:
         count, height, width, channels = x.shape
         rows, columns = -(-height // TILE), -(-width // TILE)
         values, products = (
@@ -87,6 +87,6 @@ class ByTiles:
         half, y = aligned(WINDOW**2, LANES), aligned(count, height, width, self.outputs)
         _to_points(framed(x, 1, TILE * rows + 2, TILE * columns + 2), values, half)
         left = Left(values.ravel(), np.arange(0, values.size, channels), channels)
-        multiply_blocks(left, self.panels, Finish(), products.reshape(-1, self.outputs))
-        _from_points(products, finish, y, half, aligned(TILE, LANES))
+        multiply_blocks(left, self.panels, Epilogue(), products.reshape(-1, self.outputs))
+        _from_points(products, epilogue, y, half, aligned(TILE, LANES))
         return y

@@ -11,7 +11,7 @@ from repro.models.decoder import Stepper
 from repro.models.show_and_tell import ShowAndTell
 from repro.papers.base import Captioner, CaptionTask, Job, TrainingData, Words
 from repro.settings import Decode
-from repro.training.captions import Caption, write_captions
+from repro.training.captions import Caption, generate
 from repro.training.task import Batch, Example, shuffled_batches
 
 
@@ -24,7 +24,7 @@ class MultilingualCaptioner(Captioner):
 
     def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]:
         with chainer.no_backprop_mode():
-            return write_captions(self.stepper(features), self.vocabularies["words"], language, decode)
+            return generate(self.stepper(features), self.vocabularies["words"], language, decode)
 
 
 def mixed_batches(

@@ -9,7 +9,7 @@ from repro.data.corpus import Dataset
 from repro.data.multi30k import needed_files
 from repro.data.vocabulary import UNKNOWN, Vocabulary, frequent_words
 from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Trans
-from repro.models.parameters import restart_as_in_chainer
+from repro.models.parameters import initialise_as_in_chainer
 from repro.papers.base import Corpus, CorpusSource, Job, Paper, TrainingData
 from repro.papers.cycle_attn.corpus import Multi30KCounts, read_corpus, task_and_language
 from repro.papers.cycle_attn.settings import CycleRecipe
@@ -84,7 +84,7 @@ class CycleAttnPaper(Paper):
         options = (cycle.weight, cycle.squared, cycle.english) if kind is CycleAttn else ()
         network = kind(sizes, model.dropout, random, *options)
         if model.start_values == "chainer":
-            restart_as_in_chainer(network, random)
+            initialise_as_in_chainer(network, random)
         return AttentionCaptioner(network, vocabularies, languages)
 
     def task(

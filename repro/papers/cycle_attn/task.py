@@ -1,6 +1,6 @@
 """Training and decoding one model: an English one, or a row of the table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,15 +9,49 @@ from repro.data.vocabulary import Vocabulary
 from repro.framework import Array, Chain, Variable, chainer, to_host
 from repro.metrics.scoring import Validator
 from repro.models.attention import Memory
-from repro.models.cycle_attn import SoftAttn, Texts
-from repro.models.decoder import Stepper
+from repro.models.cycle_attn import CycleAttn, SoftAttn, Texts
+from repro.models.decoder import Decoder, Stepper
 from repro.papers.base import Captioner, CaptionTask, Job, TrainingData, Words
 from repro.progress import log
 from repro.settings import Decode
-from repro.training.captions import Caption, write_captions
+from repro.training.captions import Caption, generate
 from repro.training.task import Batch, Example, shuffled_batches
 
 COLLAPSED = 0.5  # of the English decoder's CIDEr before the German training
+MOST_CACHED_BYTES = 1e9  # of English attention. Multi30K on a 14 x 14 grid takes 0.3 GB
+IMAGES_AT_ONCE = 32
+
+
+class EnglishAttention:
+    """A fixed English decoder's attention over each image's regions, computed once for all epochs.
+
+    A product's rounding depends on its batch, so the batches are the same in whichever epoch a run resumes.
+    """
+
+    def __init__(
+        self, decoder: Decoder, captions: Mapping[str, np.ndarray], grids: Callable[[Sequence[str]], Array]
+    ) -> None:
+        self.xp = decoder.xp
+        names = list(captions)
+        ends = np.cumsum([0, *(len(caption) - 1 for caption in captions.values())]).tolist()
+        self.rows = dict(zip(names, map(range, ends, ends[1:]), strict=True))
+        regions = grids(names[:1]).shape[1]
+        self.table = self.xp.zeros((ends[-1] + 1, regions), np.float32)  # the last row is for padding
+        for start in range(0, len(names), IMAGES_AT_ONCE):
+            batch = names[start : start + IMAGES_AT_ONCE]
+            with chainer.no_backprop_mode():
+                unrolled = decoder.unroll([Memory.whole(grids(batch))], [captions[name] for name in batch])
+            padded = unrolled.attentions[0].array.reshape(-1, regions)
+            words = self.xp.asarray(np.flatnonzero(unrolled.packing.mask))
+            self.table[ends[start] : ends[start + len(batch)]] = padded[words]
+
+    def __getitem__(self, images: Sequence[str]) -> Array:
+        """(B, English, regions), with 0 at padding."""
+        rows = [self.rows[name] for name in images]
+        padded = np.full((len(rows), max(map(len, rows))), len(self.table) - 1)
+        for places, words in zip(padded, rows, strict=True):
+            places[: len(words)] = words
+        return self.table[self.xp.asarray(padded)]
 
 
 class AttentionCaptioner(Captioner):
@@ -40,7 +74,7 @@ class AttentionCaptioner(Captioner):
     def english(self, grid: Array, decode: Decode) -> list[Caption]:
         with chainer.no_backprop_mode():
             stepper = self.network.english.stepper([Memory.whole(grid)])
-            return write_captions(stepper, self.vocabularies["english"], "", decode)
+            return generate(stepper, self.vocabularies["english"], "", decode)
 
     def memories(self, grid: Array, english: Sequence[Words]) -> list[Memory]:
         source = [self.encode("encoder", words) for words in english] if self.reads_english else []
@@ -51,7 +85,7 @@ class AttentionCaptioner(Captioner):
 
     def given_english(self, grid: Array, english: Sequence[Words], decode: Decode) -> list[Caption]:
         with chainer.no_backprop_mode():
-            return write_captions(self.stepper(grid, english), self.vocabularies["words"], "", decode)
+            return generate(self.stepper(grid, english), self.vocabularies["words"], "", decode)
 
     def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]:
         english = self.english(features, decode) if self.reads_english else []
@@ -99,9 +133,7 @@ class ImageTask(CaptionTask):
         return shuffled_batches(self.examples, self.recipe.train.batch_size, random)
 
     def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
-        source, english = ([example.helpers[i] for example in batch if example.helpers] for i in (0, 1))
-        target, images = [example.caption for example in batch], [example.image for example in batch]
-        return self.network(features, Texts(target, source, english, images), random)
+        return self.network(features, Texts([example.caption for example in batch]), random)
 
     def _english(self, images: Sequence[str]) -> list[Words]:
         return []
@@ -134,17 +166,22 @@ class EnglishAidedTask(ImageTask):
         self.translations, self.english_data = (data.datasets[key] for key in job.also_reads)
         self.english_validator = Validator(self.english_data.references("val"), self.recipe.score.protocol)
         self._generated: dict[str, Words] = {}
-        self.examples, self._has_begun = self._with_english(self.examples), False
+        self.examples = self._with_english(self.examples)
+
+    @cached_property
+    def english_attention(self) -> EnglishAttention | None:
+        """None where no loss reads it, where it changes, or where it would take too much memory."""
+        captions = {example.image: example.helpers[1] for example in self.examples}
+        size = 4 * sum(map(len, captions.values())) * self.data.features.regions
+        if not isinstance(self.network, CycleAttn) or self.english_learns or size > MOST_CACHED_BYTES:
+            return None
+        return EnglishAttention(self.network.english, captions, self.data.features.__getitem__)
 
     def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
-        if not self._has_begun:
-            table, english = (
-                self.data.features,
-                {example.image: example.helpers[1] for example in self.examples},
-            )
-            table.backend.remember(self.network, english, table.__getitem__)
-            self._has_begun = True
-        return super().losses(batch, features, random)
+        images, target, helpers = zip(*batch, strict=True)
+        source, english = zip(*helpers, strict=True)
+        attention = self.english_attention[images] if self.english_attention else None
+        return self.network(features, Texts(target, source, english, attention), random)
 
     def _with_english(self, examples: Sequence[Example]) -> list[Example]:
         english: dict[str, Words] = dict(self.translations.training_pairs())
@@ -197,12 +234,10 @@ class EnglishAidedTask(ImageTask):
             return {}
         total, readers = 0.0, (("words", german), ("encoder", english), ("english", english))
         for batch in (names[start : start + size] for start in range(0, len(names), size)):
-            texts = Texts._make(
-                [
-                    *([self.captioner.encode(key, text[name][0]) for name in batch] for key, text in readers),
-                    batch,
-                ]
+            target, source, helper = (
+                [self.captioner.encode(key, text[name][0]) for name in batch] for key, text in readers
             )
+            texts = Texts(target, source, helper)
             with chainer.no_backprop_mode():
                 total += len(batch) * float(
                     self.network.cycle_distance(self.data.features[batch], texts).array
