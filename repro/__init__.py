@@ -3,4 +3,4 @@
 The public interface is the `repro` command. Of the Python names, only `__version__` is public.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from repro.errors import InputError, refuse_any
 from repro.files import configs_folder, read_text
-from repro.settings import Recipe
+from repro.settings import Recipe, flatten
 
 MAX_RECIPE_BYTES = 1 << 20
 MAX_NESTING = 16  # of `extends`, and of tables and arrays
@@ -88,23 +88,27 @@ def _read_with_parents(source: str, folder: Path, depth: int = 0) -> dict[str, A
     return _merge(_read_with_parents(parent, path.parent, depth + 1), table)
 
 
-def _parse_override(override: str) -> dict[str, Any]:
+def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
-    if not equals or not re.fullmatch(rf"[\w-]+(\.[\w-]+){{0,{MAX_NESTING}}}", key.strip()):
+    if not equals or not re.fullmatch(rf"[\w+-]+(\.[\w+-]+){{0,{MAX_NESTING}}}", key.strip()):
         raise InputError(f"--set {override}: write KEY=VALUE, such as --set train.epochs=3.")
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
-        value = text.strip()  # text needs no quotes
-    for part in reversed(key.strip().split(".")):
-        value = {part: value}
-    return value
+        return key.strip(), text.strip()  # text needs no quotes
+
+
+def with_values(settings: dict[str, Any], values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the nested settings with each dotted key set to its value."""
+    for key, value in values:
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        settings = _merge(settings, value)
+    return settings
 
 
 def with_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    for override in overrides:
-        settings = _merge(settings, _parse_override(override))
-    return settings
+    return with_values(settings, map(_parse_override, overrides))
 
 
 def read_settings(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -112,13 +116,6 @@ def read_settings(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
     if any(override.strip().startswith("split") for override in overrides):
         split_file_beside(settings, Path())
     return settings
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -1,19 +1,24 @@
 """The settings that every recipe has. A paper's module adds its own. docs/recipes.md explains each."""
 
 import re
+import tomllib
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from repro.data.languages import canonical_language
+from repro.files import configs_folder, read_text
 from repro.metrics.registry import MetricName
 
-Count = Annotated[int, Field(gt=0)]
+Count = Annotated[int, Field(gt=0, le=1_000_000)]
+Width = Annotated[int, Field(gt=0, le=16_384)]  # of a layer
 Positive = Annotated[float, Field(gt=0)]
 Language = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,15}$"), AfterValidator(canonical_language)]
 Protocol = Literal["original", "coco", "plain"]
 Tokenizer = Literal["treebank", "tinysegmenter", "whitespace", "no-punctuation"]
-PATH_SETTINGS = ("data.image_folder", "data.folder", "split.file", "vision.weights", "vision.features")
 WEIGHT_SUFFIXES = (".safetensors", ".npz", ".model", ".h5", ".hdf5", ".pth", ".pt", ".bin", ".caffemodel")
 
 
@@ -24,7 +29,7 @@ class Section(BaseModel):
 class Data(Section):
     name: str
     format: Literal["coco", "multi30k"]
-    languages: Annotated[list[Language], Field(min_length=1)]
+    languages: Annotated[list[Language], Field(min_length=1, max_length=32)]
     image_folder: str
     images: Literal["all", "present"] = "all"
     captions: dict[Language, str] = {}  # for "coco": each language's file
@@ -67,7 +72,7 @@ class Train(Section):
     batch_size: Count
     learning_rate: Positive
     clip_norm: Positive
-    patience: Annotated[int, Field(ge=0)] = 0  # 0 never stops early
+    patience: Annotated[int, Field(ge=0, le=1_000_000)] = 0  # 0 never stops early
 
 
 class Decode(Section):
@@ -82,6 +87,23 @@ class Score(Section):
     native_meteor: bool = False
 
 
+class Variant(Section):
+    """One more row: the row `of`, with the settings that its further keys give."""
+
+    model_config = ConfigDict(extra="allow")
+    of: str
+    network: str = ""  # "module:Class", a subclass of the base's network
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return flatten(self.model_extra or {})
+
+    @property
+    def trains(self) -> bool:
+        """Whether it needs a model of its own. Otherwise it decodes with its base's."""
+        return bool(self.network) or any(not key.startswith("decode.") for key in self.changes)
+
+
 class Recipe(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w.+-]{0,99}$")]  # it names the run's folder
     paper: str
@@ -93,6 +115,7 @@ class Recipe(Section):
     train: Train
     decode: Decode
     score: Score
+    variants: Annotated[dict[str, Variant], Field(max_length=100)] = {}
 
     @field_validator("rows")
     @classmethod
@@ -100,9 +123,14 @@ class Recipe(Section):
         return ["+".join(map(canonical_language, row.split("+"))) for row in rows]
 
     def settings(self) -> dict[str, Any]:
-        """A recipe that has no split.file reads as it does in every version."""
+        """Return the recipe as nested tables, without the empty ones."""
         settings = self.model_dump(mode="json", exclude=None if self.split.file else {"split": {"file"}})
         return {key: value for key, value in settings.items() if value != {}}
+
+    def settings_of(self, job: str) -> dict[str, Any]:
+        """Return one job's settings by dotted key: the recipe's, with a variant's changes."""
+        variant = self.variants.get(job)
+        return flatten(self.settings()) | (variant.changes if variant else {})
 
 
 class StoredSplit(Split):
@@ -116,9 +144,47 @@ class StoredRecipe(Recipe):
     split: StoredSplit = StoredSplit()
 
 
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested tables into one, with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+class Setting(Section):
+    """A line of original_configs/sources/settings.toml, which explains the fields."""
+
+    binds: Literal["train", "epochs", "score", "inputs", "path", "nothing"] = "train"
+    only_for: list[str] = ["*"]
+    not_for: list[str] = []
+    alike: list[str] = []
+    variant: bool = False
+    fixed_by: list[str] = []
+    readings: dict[str, list[str]] = {}
+
+    def is_read_by(self, job: str) -> bool:
+        return matches(job, self.only_for) and not matches(job, self.not_for)
+
+
+@cache
+def settings_table() -> dict[str, Setting]:
+    table = tomllib.loads(read_text(configs_folder() / "sources" / "settings.toml"))
+    return {pattern: Setting(**fields) for pattern, fields in table.items()}
+
+
+@cache
+def setting(key: str) -> Setting:
+    """Look a dotted key up in the table of settings."""
+    return next((line for pattern, line in settings_table().items() if fnmatchcase(key, pattern)), Setting())
+
+
 def is_path(key: str) -> bool:
-    """Whether the setting only says where something lies. What lies there is checked by its hash."""
-    return key.startswith("data.captions.") or key in PATH_SETTINGS
+    return setting(key).binds == "path"
 
 
 def without_paths(value: Any, key: str = "") -> Any:

@@ -39,7 +39,7 @@ def from_torch(arrays, kind, decoder="de"):
     named |= decoder_from_torch(arrays, f"{kind}/en.", "english")
     named["/encoder/embed/W"] = arrays[f"{kind}/cap_embed.weight"]
     parts = {"W_input": "weight_ih", "W_state": "weight_hh", "b_input": "bias_ih", "b_state": "bias_hh"}
-    for direction, suffix in ("rightwards", "l0"), ("leftwards", "l0_reverse"):
+    for direction, suffix in ("gru_forward", "l0"), ("gru_backward", "l0_reverse"):
         named |= {
             f"/encoder/{direction}/{n}": arrays[f"{kind}/cap_gru.{t}_{suffix}"] for n, t in parts.items()
         }

@@ -9,7 +9,7 @@ from repro.cli.options import (
     overrides,
 )
 from repro.experiment.fetch import Consent, fetch_data
-from repro.experiment.plan import Plan
+from repro.experiment.plan import load_plan, open_experiment
 from repro.papers import load_recipe
 from repro.recipe import expand_groups
 
@@ -23,7 +23,9 @@ def add_options(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     consent = Consent(True, arguments.flickr_mirror, arguments.accept_checksum)
     recipes = [load_recipe(source, overrides(arguments)) for source in expand_groups(arguments.recipes)]
-    for plan in fetch_data([Plan(recipe, arguments.data) for recipe in recipes], consent):
-        images, weights = len(plan.image_digests), plan.weights_digest[:12]
+    experiments = [open_experiment(recipe, arguments.data) for recipe in recipes]
+    fetch_data(experiments, consent)
+    for plan in map(load_plan, experiments):
+        images, weights = len(plan.image_digests), plan.inputs["weights"][:12]
         print(f"{plan.recipe.name}: {images:,} images and their captions are there; weights {weights}")
     return 0

@@ -4,27 +4,29 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from repro.cli.verify import disagreements
-from repro.experiment.comparability import why_not_comparable
-from repro.experiment.resuming import recorded_plan
+from repro.experiment.comparability import comparability
+from repro.experiment.plan import RecordedImages, recorded_experiment
 from repro.experiment.scoring import finished_tests, score_tests
 from repro.store.folder import RunFolder
 
 
 def rescoring_problems(run: RunFolder, data: Path, overrides: Sequence[str]) -> list[str]:
-    record, plan = run.record(), recorded_plan(run, data, overrides)
+    record = run.record()
+    experiment = recorded_experiment(run, data, overrides)
+    corpus = experiment.read_corpus(RecordedImages(run.image_digests()))
     problems = [
         f"the {key} captions in {data} are not those that run.json has in its inputs"
-        for key, dataset in plan.corpus.datasets.items()
+        for key, dataset in corpus.datasets.items()
         if dataset.digest() != record.inputs.get(f"captions {key}")
     ]
     if problems:
         return problems
     if not record.not_comparable:
-        reasons = why_not_comparable(plan.recipe, plan.corpus)
+        reasons, _ = comparability(experiment.recipe, corpus, record.networks)
         problems += [f"run.json calls the run comparable. {reason}" for reason in reasons]
-    tests = [test for test in finished_tests(plan, run) if test.statistics_file.exists()]
-    for test, fresh in zip(tests, score_tests(plan.recipe, tests), strict=True):
+    tests = [test for test in finished_tests(experiment, corpus) if test.statistics_file.exists()]
+    for test, fresh in score_tests(tests):
         stored = test.folder.statistics(test.data.language)
-        if found := next(disagreements(stored.as_json(), fresh.as_json()), None):
+        if stored and (found := next(disagreements(stored.as_json(), fresh.as_json()), None)):
             problems.append(f"{test.statistics_file.relative_to(run.path)}: {found}")
     return problems

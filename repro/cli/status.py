@@ -5,9 +5,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from repro.cli.options import (
-    user_path,
-)
+from repro.cli.options import user_path
 from repro.progress import clock
 from repro.report.columns import NOTHING, Row
 from repro.report.formats import section_as_text
@@ -15,8 +13,8 @@ from repro.report.layout import Section
 from repro.store.bag import open_run
 from repro.store.extension import extensions
 from repro.store.folder import JobFolder, RunFolder
-from repro.store.origins import Origins, job_seconds
-from repro.store.records import Epoch, RunRecord
+from repro.store.records import Epoch
+from repro.store.results import Results
 from repro.store.working import is_locked
 
 
@@ -24,47 +22,50 @@ class JobStatus(NamedTuple):
     folder: JobFolder
     state: str
     history: list[Epoch]
+    epochs: int  # the most that it may train; 0 for a variant that trains nothing
 
 
-def _job_status(folder: JobFolder, record: RunRecord, epochs: int) -> JobStatus:
-    if folder.summary(epochs):
+def _job_status(results: Results, folder: JobFolder) -> JobStatus:
+    if results.summary(folder):
         state = "finished"
     elif is_locked(folder.path):
         state = "running"
-    elif f"{folder.name}, seed {folder.seed}" in record.failures:
+    elif f"{folder.name}, seed {folder.seed}" in results.record.failures:
         state = "failed"
     else:
         state = "stopped" if folder.has_begun() else "not begun"
-    return JobStatus(folder, state, folder.history())
+    variant = results.recipe.variants.get(folder.name)
+    epochs = 0 if variant and not variant.trains else results.recipe.settings_of(folder.name)["train.epochs"]
+    return JobStatus(folder, state, folder.history(), epochs)
 
 
-def _seconds_left(job: JobStatus, jobs: list[JobStatus], epochs: int) -> float | None:
-    """By its own epochs, or those of its other seeds. None if there are neither."""
-    if job.state == "finished":
+def _seconds_left(job: JobStatus, jobs: list[JobStatus]) -> float | None:
+    """Estimate from the job's own epochs, or those of its other seeds. Return None if there are neither."""
+    if job.state == "finished" or not job.epochs:
         return 0
-    timed = job.history or [
-        e for other in jobs if other.folder.name == job.folder.name for e in other.history
-    ]
-    return median(entry.seconds for entry in timed) * (epochs - len(job.history)) if timed else None
+    siblings = [entry for other in jobs if other.folder.name == job.folder.name for entry in other.history]
+    timed = job.history or siblings
+    return median(entry.seconds for entry in timed) * (job.epochs - len(job.history)) if timed else None
 
 
-def _row(job: JobStatus, left: float | None, epochs: int) -> Row:
+def _row(job: JobStatus, left: float | None) -> Row:
     best = max(job.history, key=lambda entry: entry.cider, default=None)
     return {
         "Job": job.folder.name,
         "Seed": str(job.folder.seed),
         "State": job.state,
-        "Epoch": f"{len(job.history)} of {epochs}",
+        "Epoch": f"{len(job.history)} of {job.epochs}" if job.epochs else "decodes only",
         "Best validation CIDEr": f"{best.cider:.3f} (epoch {best.epoch})" if best else NOTHING,
-        "Spent": clock(job_seconds(job.folder)),
+        "Spent": clock(job.folder.seconds()),
         "Left": "unknown" if left is None else clock(left) if left else NOTHING,
     }
 
 
 def _section(run: RunFolder, heading: str) -> Section:
-    record, epochs = run.record(), run.recipe().train.epochs
-    jobs = [_job_status(folder, record, epochs) for folder in run.own_jobs(record)]
-    left = [_seconds_left(job, jobs, epochs) for job in jobs]
+    results = Results(run, with_scores=False)
+    record = results.record
+    jobs = [_job_status(results, folder) for folder in results.jobs]
+    left = [_seconds_left(job, jobs) for job in jobs]
     finished = sum(job.state == "finished" for job in jobs)
     if (record.status == "running" and is_locked(run.path)) or any(job.state == "running" for job in jobs):
         state = "Running"
@@ -78,9 +79,8 @@ def _section(run: RunFolder, heading: str) -> Section:
         lead.append(f"Left: {clock(sum(filter(None, left)))} one at a time, if none stops early{untimed}.")
         if "--slurm" in record.command:
             notes.append("Jobs that wait in Slurm's queue are not seen here; `squeue --me` lists them.")
-    notes += Origins.of(run, record).describe_unrecorded()
-    rows = [_row(job, seconds, epochs) for job, seconds in zip(jobs, left, strict=True)]
-    return Section(heading, rows, notes, lead)
+    rows = [_row(job, seconds) for job, seconds in zip(jobs, left, strict=True)]
+    return Section(heading, rows, notes + results.job_notes, lead)
 
 
 def run_status(path: Path) -> list[Section]:

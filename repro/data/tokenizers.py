@@ -26,6 +26,7 @@ LATEST_TOKENIZERS: TokenizerVersion = 2
 # digit, katakana, kanji numeral, hiragana, kanji, Latin.
 CLASS_ORDER_2017 = "NKMIHA"
 WORTH_CACHING = 20_000
+SAMPLED = 200
 
 
 def normalise_as_in_2017(caption: str) -> str:
@@ -85,8 +86,10 @@ def tokenize_all(captions: Sequence[str], tokenizer: str) -> list[list[str]]:
     """NLTK and TinySegmenter take minutes on the papers' data, so their tokens are cached."""
     if len(captions) < WORTH_CACHING or tokenizer in ("whitespace", "no-punctuation"):
         return [TOKENIZERS[tokenizer](caption) for caption in captions]
-    versions = [version(package) for package in ("caption-repro", "nltk", "tinysegmenter")]
-    key = value_digest([tokenizer, versions, file_digest(PUNKT_ENGLISH), captions])
+    # A sample shows what the tokenizer does today. Its code is in the key too, for what a sample misses.
+    sample = [TOKENIZERS[tokenizer](caption) for caption in captions[:: len(captions) // SAMPLED + 1]]
+    code = [file_digest(Path(__file__)), file_digest(PUNKT_ENGLISH), version("nltk"), version("tinysegmenter")]
+    key = value_digest([tokenizer, sample, code, captions])
     path = cache_folder() / "tokens" / f"{key[:24]}.json"
     with suppress(InputError):
         return read_record(list[list[str]], path)

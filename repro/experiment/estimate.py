@@ -1,113 +1,177 @@
 """The disk, memory and time that the rest of a run needs, from its sizes and a few timed steps."""
 
+import math
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 from repro.backend import Backend
-from repro.experiment.plan import Plan
-from repro.experiment.sample import random_features, sample_task
-from repro.experiment.state import RunState
+from repro.data.images import ImageFiles
+from repro.errors import InputError
+from repro.experiment.execution import Execution
+from repro.experiment.fetch import find_missing, missing_text, weights_to_download
+from repro.experiment.plan import Experiment, Plan
+from repro.experiment.synthetic import paper_sizes, random_features, sample_task, synthetic_corpus
 from repro.files import cache_folder
+from repro.framework import CPU, Device, chainer, cuda, gpus_for
 from repro.metrics.scoring import java_bytes
+from repro.papers import load_recipe
 from repro.papers.base import CaptionTask, Job, TrainingData
 from repro.processes import blas_threads
 from repro.settings import Vision
+from repro.training.captions import generate
 from repro.training.loop import make_optimizer, run_updates
-from repro.vision.extraction import IMAGES_PER_BATCH, Extractor
+from repro.vision.extraction import IMAGES_PER_BATCH, Extractor, feature_maker, feature_stores
 from repro.vision.placement import fits_on_gpu
 
-TIMED_STEPS, TIMED_IMAGES = 2, 4
+TIMED_STEPS = 2
+TIMED_IMAGES = 4
+DECODED_IMAGES = {"cpu": 12, "gpu": 250}
 COPIES_ON_DISK = 5  # of the parameters: the checkpoint's four, and the model
 COPIES_IN_MEMORY = 7  # and the gradient, and the copy that is being written
 GRIDS_IN_MEMORY = 8  # of a batch's features, counting attention's activations
-INTERPRETER_BYTES = 400e6
+INTERPRETER_BYTES = 400_000_000
 
 
 @dataclass
-class Needs:
+class Estimate:
+    device: Device  # with the share of its memory that one job gets
     disk: list[tuple[Path, int]] = field(default_factory=list)  # the bytes that each folder will gain
     download_bytes: int = 0
-    host_bytes: int = 0
-    gpu_bytes: int = 0
+    working_bytes: int = 0  # of the largest job
     scoring_bytes: int = 0
     streamed_bytes: int = 0  # of features that will not stay on a GPU
-    feature_seconds: float = 0.0
-    training_seconds: float = 0.0
+    seconds: dict[str, float] = field(default_factory=dict)  # for the features, and for each job's seeds
 
-    def __add__(self, other: "Needs") -> "Needs":
-        """Of one run after the other."""
-        return Needs(
-            self.disk + other.disk,
-            self.download_bytes + other.download_bytes,
-            max(self.host_bytes, other.host_bytes),
-            max(self.gpu_bytes, other.gpu_bytes),
-            max(self.scoring_bytes, other.scoring_bytes),
-            max(self.streamed_bytes, other.streamed_bytes),
-            self.feature_seconds + other.feature_seconds,
-            self.training_seconds + other.training_seconds,
-        )
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
 
 
 def _seconds_per_image(vision: Vision, backend: Backend) -> float:
     """Seeded weights take as long as trained ones, and noise as long as a photograph."""
-    count = max(TIMED_IMAGES, blas_threads()) if backend.device.gpu is None else IMAGES_PER_BATCH
+    count = max(TIMED_IMAGES, blas_threads()) if backend.device == CPU else IMAGES_PER_BATCH
     extractor = Extractor(vision, None, backend)
-    pixels = list(
-        np.random.default_rng(0).integers(256, size=(count, vision.size, vision.size, 3), dtype=np.uint8)
-    )
+    shape = count, vision.size, vision.size, 3
+    pixels = list(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
     extractor(pixels[:1])  # builds the network, and compiles the kernels
-    began = time.perf_counter()
-    extractor(pixels)
-    return (time.perf_counter() - began) / count
+    return _seconds(lambda: extractor(pixels)) / count
 
 
-def _time_updates(
-    plan: Plan, job: Job, task: CaptionTask, sample: TrainingData, backend: Backend
-) -> tuple[float, float]:
-    """Seconds for the first epoch's updates and for a later one's."""
-    optimizer, random = make_optimizer(task, plan.recipe.train, backend), np.random.default_rng(0)
+def _seconds_per_caption(job: Job, task: CaptionTask, sample: TrainingData) -> float:
+    """Time the beam search. An untrained model never ends a caption, so it is cut off at a usual length."""
+    names, captions = zip(*sample.datasets[job.datasets[0]].training_pairs(), strict=True)
+    length = min(job.recipe.decode.max_length, 2 + round(1.3 * fmean(map(len, captions))))
+    decode = job.recipe.decode.model_copy(update={"max_length": length})
+    picks = np.arange(DECODED_IMAGES["cpu" if sample.features.device == CPU else "gpu"]) % len(names)
+
+    def write(count: int) -> None:
+        features = sample.features[[names[i] for i in picks[:count]]]
+        with chainer.no_backprop_mode():
+            stepper = task.captioner.stepper(features, [captions[i] for i in picks[:count]])
+            generate(stepper, task.captioner.vocabularies["words"], next(iter(job.tests)), decode)
+
+    write(1)
+    return _seconds(lambda: write(len(picks))) / len(picks)
+
+
+def _time_job(plan: Plan, job: Job, task: CaptionTask, sample: TrainingData) -> tuple[float, float, float]:
+    """Return the seconds of the first epoch, of a later one, and of the test. Epochs include validation."""
+    datasets = [plan.corpus.datasets[key] for key in job.tests.values()]
+    optimizer = make_optimizer(task, job.recipe.train, sample.features.backend)
+    random = np.random.default_rng(0)
     first, later = task.batches(1, random), task.batches(2, random)
     try:
+        caption = _seconds_per_caption(job, task, sample)
         run_updates(task, optimizer, first[:1], sample.features, random)
-        began = time.perf_counter()
-        run_updates(task, optimizer, first[:TIMED_STEPS], sample.features, random)
+        timed = first[:TIMED_STEPS]
+        step = _seconds(lambda: run_updates(task, optimizer, timed, sample.features, random)) / len(timed)
     except FloatingPointError:  # training will report it, for this row alone
-        return 0.0, 0.0
-    step = (time.perf_counter() - began) / len(first[:TIMED_STEPS])
-    in_whole, in_sample = (
-        max(len(datasets[key].training_pairs()) for key in job.tests.values())
-        for datasets in (plan.corpus.datasets, sample.datasets)
-    )
-    epoch = step * len(first) * in_whole / in_sample
-    return epoch, epoch if len(later) == len(first) else step * len(later)
+        return 0.0, 0.0, 0.0
+    in_whole = max(len(data.training_pairs()) for data in datasets)
+    in_sample = max(len(sample.datasets[key].training_pairs()) for key in job.tests.values())
+    updates = step * len(first) * in_whole / in_sample
+    later_updates = updates if len(later) == len(first) else step * len(later)
+    validation, test = (caption * sum(len(data.splits[split]) for data in datasets) for split in ("val", "test"))
+    return updates + validation, later_updates + validation, test
 
 
-def estimate_needs(state: RunState, backend: Backend, timed: bool, images: int) -> Needs:
-    """`images` is the number whose features are still to be extracted."""
-    plan, recipe, needs = state.plan, state.plan.recipe, Needs()
-    grid, run_bytes = random_features(recipe.vision, 1), 0
-    needs.scoring_bytes = java_bytes(recipe.score.metrics)
-    if images and timed and not recipe.vision.features:
-        needs.feature_seconds = images * _seconds_per_image(recipe.vision, backend)
-    unfinished, feature_bytes = state.unfinished(), grid.nbytes * len(plan.image_names)
-    if unfinished and not fits_on_gpu(feature_bytes, backend.device):
-        needs.streamed_bytes = feature_bytes
-    for name in dict.fromkeys(job.name for job, _ in unfinished):
-        job = plan.all_jobs[name]
-        task, sample = sample_task(plan, job, backend, TIMED_STEPS + 1)
-        if needs.streamed_bytes:
+def _expected_share(device: Device, request: str, workers: int) -> Device:
+    """Return the smallest share of a GPU that a worker gets, if all GPUs are like this one."""
+    if device == CPU or (sharing := math.ceil(workers / len(gpus_for(request)))) <= 1:
+        return device
+    device.give_back_memory()
+    return replace(device, memory=cuda.cupy.cuda.runtime.memGetInfo()[0] // sharing)
+
+
+def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool) -> Estimate:
+    """`timed` is false where this machine's speed says nothing, since others will do the work."""
+    unfinished, vision = plan.unfinished(), plan.recipe.vision
+    share = _expected_share(backend.device, execution.device, min(execution.jobs, len(unfinished)))
+    backend = replace(backend, device=share)
+    found = Estimate(share, scoring_bytes=java_bytes(plan.recipe.score.metrics))
+    if not unfinished:
+        return found
+
+    grid = random_features(vision, 1)
+    images = len(plan.uncached(feature_maker(backend.ops, backend.device) if timed else None))
+    if images and timed and not vision.features:
+        found.seconds["features"] = images * _seconds_per_image(vision, backend)
+    if not fits_on_gpu(feature_bytes := grid.nbytes * len(plan.image_digests), share):
+        found.streamed_bytes = feature_bytes
+
+    run_bytes = 0
+    for name, job in {job.name: job for job in unfinished}.items():
+        task, sample = sample_task(job, plan.corpus.datasets, backend, TIMED_STEPS + 1)
+        if found.streamed_bytes:
             sample.features.leave_the_device()
         size = 4 * task.network.count_params()
-        working = COPIES_IN_MEMORY * size + GRIDS_IN_MEMORY * 4 * grid.size * recipe.train.batch_size
-        needs.gpu_bytes = max(needs.gpu_bytes, working)
-        needs.host_bytes = max(needs.host_bytes, int(INTERPRETER_BYTES) + working)
-        first, later = _time_updates(plan, job, task, sample, backend) if timed else (0.0, 0.0)
-        for done in (len(state.kept_epochs(job, seed)) for other, seed in unfinished if other is job):
-            run_bytes += size * (1 if done else COPIES_ON_DISK)
-            needs.training_seconds += later * (recipe.train.epochs - max(done, 1)) + (0 if done else first)
-    run_bytes += needs.gpu_bytes // 2  # a checkpoint is there twice while it is replaced
-    needs.disk = [(cache_folder(), grid.nbytes * images), (state.run.path, run_bytes)]
-    return needs
+        working = COPIES_IN_MEMORY * size + GRIDS_IN_MEMORY * 4 * grid.size * job.recipe.train.batch_size
+        found.working_bytes = max(found.working_bytes, working)
+        first, later, test = _time_job(plan, job, task, sample) if timed else (0.0, 0.0, 0.0)
+        seeds = [each for each in unfinished if each.name == name]
+        found.seconds[name] = test * len(seeds)
+        for done in (len(plan.kept_epochs(each)) for each in seeds if each.trains):
+            run_bytes += size if done else COPIES_ON_DISK * size
+            found.seconds[name] += (0 if done else first) + later * (job.recipe.train.epochs - max(done, 1))
+    run_bytes += found.working_bytes // 2  # a checkpoint is there twice while it is replaced
+    found.disk = [(cache_folder(), grid.nbytes * images), (plan.run.path, run_bytes)]
+    return found
+
+
+def plan_without_data(experiment: Experiment) -> Plan:
+    """Return a plan that serves for estimates alone. Captions that are not here are made up."""
+    recipe, original = experiment.recipe, load_recipe(experiment.recipe.paper)
+    images = ImageFiles(experiment.data_folder(), recipe)
+    same_files = (recipe.data.format, recipe.data.captions) == (original.data.format, original.data.captions)
+    has_sizes = same_files and set(experiment.dataset_keys) <= paper_sizes(recipe.paper).keys()
+    missing = missing_text(experiment)
+    if not missing and recipe.data.images == "all":
+        corpus = experiment.read_corpus(images)
+    elif has_sizes and not missing.by_hand:
+        corpus = synthetic_corpus(recipe, experiment.dataset_keys)
+    else:
+        raise InputError("nothing can be estimated before the data is here")
+    return Plan(
+        **vars(experiment),
+        corpus=corpus,
+        images=images,
+        image_digests={name: name for name in corpus.image_names},
+        weights=None,
+        inputs={},
+        networks={},
+        stores=feature_stores(recipe.vision, "unknown"),
+    )
+
+
+def with_downloads(found: Estimate, experiment: Experiment) -> Estimate:
+    """Add what the experiment has still to download. Flickr30K is as large from its publisher."""
+    if size := find_missing(experiment, mirror=True).size + weights_to_download(experiment):
+        return replace(found, download_bytes=size, disk=[*found.disk, (experiment.data, size)])
+    return found

@@ -1,18 +1,146 @@
-"""Asks once for all that the recipes lack, and gets it."""
+"""Works out which files the recipes lack, asks once for all of them, and gets them."""
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
+from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
-from repro.data.download import Downloader
+from repro.data.download import Download, Downloader
+from repro.data.images import ImageFiles
+from repro.data.selection import TRIAL_IMAGES
+from repro.data.sources import ImageSet, read_sources
 from repro.errors import InputError, refuse_any
-from repro.experiment.missing import Missing, find_missing, weights_to_download
-from repro.experiment.plan import Plan
+from repro.experiment.plan import Experiment
 from repro.files import free_disk
 from repro.progress import console, log, size_text
+from repro.settings import is_hub_name
+from repro.vision.weights import ARCHITECTURES, cached_from_hub
+
+MOST_NAMED = 6
+
+
+class LaterImages(NamedTuple):
+    """Those whose names will be known once the captions are here."""
+
+    folder: str
+    source: ImageSet
+    number: int
+
+
+@dataclass
+class Missing:
+    downloads: list[Download] = field(default_factory=list)
+    later: LaterImages | None = None
+    terms: str | None = None
+    by_hand: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.downloads or self.by_hand)
+
+    def __add__(self, other: "Missing") -> "Missing":
+        return Missing(
+            list(dict.fromkeys(self.downloads + other.downloads)),
+            self.later or other.later,
+            self.terms or other.terms,
+            list(dict.fromkeys(self.by_hand + other.by_hand)),
+        )
+
+    @property
+    def size(self) -> int:
+        later = self.later.number * self.later.source.mean_bytes if self.later else 0
+        return later + sum(download.size for download in self.downloads)
+
+    def summary(self, root: Path) -> str:
+        """Say what is missing in a line or two, without the addresses."""
+        names = [download.target.name for download in self.downloads]
+        parts = names if len(names) <= MOST_NAMED else [f"{len(names):,} files, such as {names[0]}"]
+        parts += [f"{self.later.number:,} images of {self.later.folder}"] if self.later else []
+        offer = [f"{root} lacks {', '.join(parts)}. `repro fetch RECIPE` gets them."] if parts else []
+        return "\n".join(
+            [*offer, *(f"Put there yourself: {line}." for line in self.by_hand), self.terms or ""]
+        ).strip()
+
+    def lines(self, root: Path) -> list[str]:
+        """Say what to put where. Many small files of one folder take one line."""
+        folders: dict[Path, list[Download]] = {}
+        for download in self.downloads:
+            folders.setdefault(download.target.parent, []).append(download)
+        lines = []
+        for folder, downloads in folders.items():
+            named = downloads if len(downloads) <= MOST_NAMED else downloads[:2]
+            lines += [f"{d.target} ({size_text(d.size)}), from {d.url}" for d in named]
+            if named != downloads:
+                lines.append(f"and {len(downloads) - len(named):,} more such files in {folder}")
+        if self.later:
+            name, source, number = self.later
+            lines.append(f"{root / name}: up to {number:,} images, from {source.each}")
+        return lines + self.by_hand
+
+
+def weights_to_download(experiment: Experiment) -> int:
+    """Return the weights' bytes if they are still to be downloaded, and otherwise 0."""
+    vision = experiment.recipe.vision
+    if vision.features or not is_hub_name(vision.weights) or cached_from_hub(vision.weights):
+        return 0
+    return 4 * ARCHITECTURES[vision.architecture].parameters()
+
+
+def missing_text(experiment: Experiment) -> Missing:
+    sources = read_sources()
+    missing = Missing()
+    folder = experiment.data_folder()
+    root, multi30k = folder.root, sources.multi30k
+    for names in dict.fromkeys(map(tuple, experiment.paper.text_files(experiment.recipe, experiment.dataset_keys))):
+        if folder.find(*names):
+            continue
+        published = next((n for name in names for n in (name, f"{name}.gz") if n in multi30k.files), None)
+        if names[0] in sources.captions:
+            missing.downloads.append(sources.captions[names[0]].download(root))
+        elif published:
+            target = root / experiment.recipe.data.folder / published
+            missing.downloads.append(Download(multi30k.url + published, target, *multi30k.files[published]))
+        else:
+            missing.by_hand.append(f"{root / names[0]}, for which no address is known")
+    return missing
+
+
+def find_missing(experiment: Experiment, mirror: bool) -> Missing:
+    data = experiment.recipe.data
+    missing = missing_text(experiment)
+    source = read_sources().images.get(data.image_folder)
+    if not source or experiment.recipe.vision.features:
+        return missing
+    folder = experiment.data_folder()
+    images = ImageFiles(folder, experiment.recipe)
+    if data.images == "present" and len(images):
+        return missing
+    has_text = not missing and data.images == "all"
+    names = [name for name in experiment.read_corpus(images).image_names if name not in images] if has_text else None
+    if names == [] or (names is None and len(images)):
+        return missing
+    few = experiment.trial or not experiment.paper.reads_whole_image_set(experiment.dataset_keys)
+    # A trial's images are no reason to get the rest of a whole set singly.
+    if source.each and (few or len(images) > source.needed / 2):
+        if names is None:
+            most = sum(TRIAL_IMAGES.values()) * len(experiment.dataset_keys)
+            missing.later = LaterImages(data.image_folder, source, most if experiment.trial else source.needed)
+        for name in names or ():
+            if Path(name).name == name and name.startswith(source.prefix):  # the names come from a file
+                missing.downloads.append(
+                    Download(source.each + name, images.place / name, source.mean_bytes)
+                )
+    elif source.terms and not mirror:
+        lacking = f"{len(names):,} images, such as {names[0]}" if names else "the images"
+        missing.by_hand.append(f"{images.place}, as a folder, a zip or a tar.gz: {lacking}")
+        missing.terms = source.terms
+    elif not source.download(folder.root).target.exists():
+        missing.downloads.append(source.download(folder.root))
+        missing.terms = source.terms
+    return missing
 
 
 @dataclass(frozen=True)
@@ -22,16 +150,18 @@ class Consent:
     checksums: Sequence[str] = ()
 
 
-def _weights_line(plan: Plan) -> list[str]:
-    name, size = plan.recipe.vision.weights, weights_to_download(plan)
+def _weights_line(experiment: Experiment) -> list[str]:
+    name, size = experiment.recipe.vision.weights, weights_to_download(experiment)
     line = f"and then {name} (about {size_text(size)}) from Hugging Face, unless vision.weights names a file"
     return [line] if size else []
 
 
-def _ask(missing: Missing, plans: Sequence[Plan], consent: Consent) -> None:
-    root, names = plans[0].folder.root, " and ".join(plan.recipe.name for plan in plans)
-    lines = missing.lines(root) + list(dict.fromkeys(line for plan in plans for line in _weights_line(plan)))
-    heading = f"{names} {'lack' if plans[1:] else 'lacks'} these files"
+def _ask(missing: Missing, experiments: Sequence[Experiment], consent: Consent) -> None:
+    """Refuse, unless the user agrees to the downloads and there is room for them."""
+    root = experiments[0].data_folder().root
+    names = " and ".join(experiment.recipe.name for experiment in experiments)
+    lines = missing.lines(root) + list(dict.fromkeys(line for experiment in experiments for line in _weights_line(experiment)))
+    heading = f"{names} {'lack' if experiments[1:] else 'lacks'} these files"
     terms = f"{missing.terms}\n" if missing.terms else ""
     if missing.by_hand and (not consent.yes or not missing.downloads):
         offer = " --yes downloads those that have an address." if missing.downloads else ""
@@ -51,38 +181,37 @@ def _ask(missing: Missing, plans: Sequence[Plan], consent: Consent) -> None:
             raise InputError("nothing was downloaded. Put the files there, or give their folder with --data.")
 
 
-def _download(plan: Plan, consent: Consent) -> Plan:
-    """The first round has been agreed to."""
-    plan, agreed = plan.afresh(), True  # an earlier recipe may have got files
-    while missing := find_missing(plan, consent.mirror):
+def _download(experiment: Experiment, consent: Consent) -> None:
+    """Download in rounds, since the captions name the images. The first round has been agreed to."""
+    root = experiment.data_folder().root
+    agreed = True
+    while missing := find_missing(experiment, consent.mirror):
         if not (agreed and missing.downloads):
-            _ask(missing, [plan], consent)
+            _ask(missing, [experiment], consent)
         agreed = False
         # The answer covers the images that were announced for later, and nothing else that turns up.
-        consent, root = replace(consent, yes=consent.yes or bool(missing.later)), plan.folder.root
+        consent = replace(consent, yes=consent.yes or bool(missing.later))
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / ".download.lock"):  # another run may be getting the same files
             wanted = [download for download in missing.downloads if not download.target.exists()]
             problems = Downloader(consent.checksums).get_all(wanted)
-        plan = plan.afresh()
-        left = find_missing(plan, consent.mirror)
+        left = find_missing(experiment, consent.mirror)
         if problems or set(left.downloads) & set(missing.downloads):
             problems = problems or ["a file is there, but does not hold what it should: delete it"]
             advice = "\n  ".join(
                 [
                     "The same command goes on from here. Or put these files there yourself:",
                     *left.lines(root),
-                    *_weights_line(plan),
+                    *_weights_line(experiment),
                 ]
             )
             refuse_any(problems, "some downloads failed", advice)
         log.info(f"downloaded {len(wanted):,} files into {root}")
-    return plan
 
 
-def fetch_data(plans: Sequence[Plan], consent: Consent) -> list[Plan]:
-    """Return plans that see the new files."""
-    missing = [find_missing(plan, consent.mirror) for plan in plans]
+def fetch_data(experiments: Sequence[Experiment], consent: Consent) -> None:
+    missing = [find_missing(experiment, consent.mirror) for experiment in experiments]
     if any(missing):
-        _ask(sum(missing, Missing()), list(compress(plans, missing)), consent)
-    return [_download(plan, consent) if lacks else plan for plan, lacks in zip(plans, missing, strict=True)]
+        _ask(sum(missing, Missing()), list(compress(experiments, missing)), consent)
+    for experiment in compress(experiments, missing):
+        _download(experiment, consent)

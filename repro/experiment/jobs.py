@@ -1,132 +1,209 @@
-"""The two kinds of heavy work: filling the feature cache, and training and testing one model."""
+"""The heavy work: filling the feature cache, and a job's first two stages, training and captioning."""
 
 import hashlib
-from dataclasses import dataclass
-from functools import cached_property
+import time
+from collections.abc import Callable
 
 from repro.backend import Backend
 from repro.data.coco import as_results
 from repro.data.vocabulary import UNKNOWN, UNKNOWN_2017
 from repro.errors import InputError
-from repro.experiment.job_record import JobRecorder
-from repro.experiment.plan import Plan
-from repro.experiment.state import RunState
-from repro.files import write_json
+from repro.experiment.plan import Experiment, Plan
+from repro.files import file_digest, remove_unfinished, write_json
+from repro.framework import chainer
 from repro.models.parameters import parameter_arrays
-from repro.papers.base import Captioner, CaptionTask, Job, TrainingData
-from repro.papers.model_file import SavedModel, load_model, save_model
+from repro.papers import untrained
+from repro.papers.base import CaptionTask, Job, TrainingData
+from repro.papers.model_file import load_model, save_model
 from repro.progress import log
+from repro.settings import setting
 from repro.store.folder import JobFolder
-from repro.store.records import CaptionCounts, Epoch, JobSummary
+from repro.store.provenance import conditions
+from repro.store.records import FORMAT, CaptionCounts, Epoch, JobAttempt, JobRecord, JobSummary, job_digest
 from repro.store.working import locked
-from repro.training.loop import TrainingJob, describe_epoch, train
-from repro.training.task import job_title, random_stream
-from repro.vision.extraction import Extractor, fill_store
+from repro.training.checkpoint import Checkpoint
+from repro.training.loop import describe_epoch, make_optimizer, train
+from repro.vision.extraction import Extractor, feature_maker, fill_store
 from repro.vision.table import FeatureTable
-from repro.vision.weights import ARCHITECTURES
+
+HASHED_IMAGES = 16  # whose features a job's record has a hash of
 
 
 def extract_features(plan: Plan, backend: Backend) -> None:
-    if lacking := plan.images_without_features():
-        log.info(f"extracting the features of {len(lacking):,} images")
-        fill_store(
-            plan.store, Extractor(plan.recipe.vision, plan.weights, backend), lacking, plan.images.read
-        )
+    maker = feature_maker(backend.ops, backend.device)
+    if lacking := plan.uncached(maker):
+        log.info(f"extracting the features of {len(lacking):,} images, {maker}")
+        extractor = Extractor(plan.recipe.vision, plan.weights, backend)
+        fill_store(plan.stores[maker], extractor, lacking, plan.images.read)
 
 
-def untrained(plan: Plan, job: Job, seed: int, backend: Backend) -> Captioner:
-    vocabularies = plan.paper.vocabularies(plan.recipe, job, plan.corpus.datasets)
-    channels = ARCHITECTURES[plan.recipe.vision.architecture].channels
-    captioner = plan.paper.captioner(
-        plan.recipe, job, vocabularies, channels, random_stream(seed, job.name, 0)
+def load_features(plan: Plan, backend: Backend) -> FeatureTable:
+    """Return the features that this backend makes, so that no result depends on who filled the cache."""
+    extract_features(plan, backend)
+    return FeatureTable(plan.stores[feature_maker(backend.ops, backend.device)], plan.image_digests, backend)
+
+
+def share_done(experiment: Experiment, job: Job | None = None) -> Callable[[int], str]:
+    """Count the epochs of all jobs but this one. What is returned adds that job's, and words the share."""
+    done, total = 0, 0
+    for each in (each for each in experiment.jobs if each.trains):
+        epochs = each.recipe.train.epochs
+        total += epochs
+        if each is not job:  # one that stopped early counts as whole
+            done += epochs if experiment.summary(each) else len(experiment.kept_epochs(each))
+    return lambda epochs: f"{100 * (done + epochs) // total}% of the run's epochs are done"
+
+
+def _set_aside(folder: JobFolder, name: str) -> None:
+    """Move the job's files into a subfolder. The summary goes first and the record last, in case of a kill."""
+    (folder.path / name).mkdir(exist_ok=True)
+    for path in dict.fromkeys([folder.summary_file, *folder.outputs(), folder.checkpoint, folder.record_file]):
+        if path.exists():
+            path.replace(folder.path / name / path.name)
+
+
+def _attempt(plan: Plan, job: Job, features: FeatureTable) -> JobAttempt:
+    backend = features.backend
+    names = plan.corpus.datasets[job.datasets[0]].images("train")[:HASHED_IMAGES]
+    digest = hashlib.sha256(b"".join(features.store[plan.image_digests[name]].tobytes() for name in names))
+    maker = "stored" if plan.recipe.vision.features else feature_maker(backend.ops, backend.device)
+    here = dict(conditions(chainer.__version__, backend.device.gpu_name()))
+    return JobAttempt(
+        **here | {"ops": backend.ops, "self_check": backend.self_check},
+        device=str(backend.device),
+        features=f"{maker} ({digest.hexdigest()[:8]})",
+        seconds=0.0,
+        epochs=[],
     )
-    backend.place(captioner.network)
-    return captioner
 
 
-@dataclass
-class JobRunner:
-    """Runs jobs in this process. They share the features on the device."""
+def _begin(plan: Plan, job: Job, attempt: JobAttempt) -> JobRecord:
+    """Clear away the outputs of an earlier end, and write the job's record. The caller holds its lock."""
+    folder, builds_on = plan.folder(job), plan.upstream_digest(job)
+    if builds_on is None:
+        raise InputError(f"it needs {job.needs}, which has not finished.")
+    before = folder.record()
+    if before and before.builds_on != builds_on:
+        if folder.summary() and not plan.run.is_extension:
+            raise InputError(f"{folder.label} was finished on another {before.needs} model. Move it away.")
+        aside = f"replaced-{before.builds_on[:8]}"
+        log.warning(f"{job}: {before.needs} has changed, so it starts anew; see {folder.label}/{aside}")
+        _set_aside(folder, aside)
+        before = None
+    for stale in folder.summary_file, *map(folder.statistics_file, job.tests):
+        stale.unlink(missing_ok=True)
+    remove_unfinished(folder.path)
 
-    state: RunState
-    backend: Backend
+    settings = {
+        key: value
+        for key, value in sorted(job.recipe.settings_of(job.name).items())
+        if setting(key).binds not in ("nothing", "path", "epochs", "score")
+    }
+    inputs = plan.inputs_of(job)
+    record = before or JobRecord(
+        format=FORMAT,
+        job=job.name,
+        of=job.base.name if job.base else None,
+        seed=job.seed,
+        settings=settings,
+        inputs=inputs,
+        digest=job_digest(settings, inputs),
+        network=plan.networks[job.name],
+        needs=job.needs.name if job.needs else None,
+        builds_on=builds_on,
+        outputs={},
+        attempts=[attempt],
+        notes=[],
+    )
+    if before:
+        record.attempts.append(attempt)
+    folder.save(record)
+    return record
 
-    @cached_property
-    def data(self) -> TrainingData:
-        plan = self.state.plan
-        extract_features(plan, self.backend)
-        features = FeatureTable(plan.store, plan.image_digests, self.backend)
-        return TrainingData(plan.recipe, plan.corpus.datasets, features)
 
-    def _task(self, job: Job, seed: int) -> CaptionTask:
-        plan, upstream = self.state.plan, None
-        if job.needs:
-            upstream = load_model(
-                self.state.folder(plan.all_jobs[job.needs], seed).model, self.backend
-            ).captioner
-        return plan.paper.task(job, untrained(plan, job, seed, self.backend), self.data, upstream)
+def _train(plan: Plan, job: Job, data: TrainingData, record: JobRecord, began: float) -> CaptionTask:
+    """Train from the checkpoint on, and write the selected model. Return the task, which holds it."""
+    backend, folder, attempt = data.features.backend, plan.folder(job), record.attempts[-1]
+    upstream = load_model(plan.folder(job.upstream).model, backend).captioner if job.upstream else None
+    task = plan.paper.task(job, untrained(job, data.datasets, backend), data, upstream)
+    settings = job.recipe.train
+    checkpoint = Checkpoint(folder, make_optimizer(task, settings, backend), f"{job}, {record.digest}")
+    share = share_done(plan, job)
 
-    def train_and_test(self, job: Job, seed: int) -> None:
-        features = self.data.features
+    def after_epoch(entry: Epoch) -> None:
+        attempt.epochs.append(entry.epoch)
+        attempt.seconds = round(time.monotonic() - began, 2)
+        folder.save(record)
+        log.info(f"{job}, {describe_epoch(entry)}; {share(entry.epoch)}")
+
+    def note() -> str:
+        return share(len(checkpoint.history))
+
+    train(task, data.features, settings, checkpoint, job.random, str(job), after_epoch, note)
+    save_model(folder.model, task.captioner, job, plan.inputs["weights"], checkpoint.best_epoch)
+    return task
+
+
+def _caption(plan: Plan, job: Job, task: CaptionTask) -> dict[str, CaptionCounts]:
+    """Write the captions of the test images. Return their counts, by language."""
+    counts = {}
+    for (language, diagnostic), captions in task.test().items():
+        ids = plan.corpus.datasets[job.tests[language]].image_ids("test")
+        results = as_results(ids, [caption.text for caption in captions])
+        write_json(plan.folder(job).captions_file(language, diagnostic), results)
+        if not diagnostic:
+            words = [word for caption in captions for word in caption.words]
+            counts[language] = CaptionCounts(
+                words=len(words),
+                unknown_words=sum(word in (UNKNOWN, UNKNOWN_2017) for word in words),
+                cut_off=sum(caption.cut_off for caption in captions),
+            )
+    return counts
+
+
+def _train_and_caption(plan: Plan, job: Job, features: FeatureTable) -> None:
+    backend, folder = features.backend, plan.folder(job)
+    began = time.monotonic()
+    record = _begin(plan, job, _attempt(plan, job, features))
+    data = TrainingData(job.recipe, plan.corpus.datasets, features)
+    if job.base and not job.trains:
+        trained = plan.folder(job.base)
+        task = plan.paper.task(job, load_model(trained.model, backend).captioner, data, None)
+    else:
+        trained = folder
+        task = _train(plan, job, data, record, began)
+    history = trained.history()
+    arrays = parameter_arrays(task.network).values()
+    summary = JobSummary(
+        format=FORMAT,
+        selected_epoch=max(history, key=lambda entry: entry.cider).epoch,
+        epochs_run=len(history),
+        epochs_allowed=job.recipe.train.epochs,
+        parameters=sum(array.size for array in arrays),
+        parameters_digest=hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest(),
+        vocabulary=len(task.captioner.vocabularies["words"]),
+        test=_caption(plan, job, task),
+        test_losses=task.test_losses(),
+        ops=backend.ops,
+        self_check=backend.self_check,
+    )
+    record.outputs = {path.name: file_digest(path) for path in folder.outputs()}
+    record.attempts[-1].seconds = round(time.monotonic() - began, 2)
+    folder.save(record)
+    folder.write_output(folder.summary_file, summary)
+    log.info(f"{job}: finished, with epoch {summary.selected_epoch} selected")
+
+
+def run_job(plan: Plan, job: Job, features: FeatureTable) -> None:
+    """Train and caption, unless the job is finished. If a GPU's memory runs out, stream the features."""
+    if plan.summary(job):  # the model that it builds on has come out as before
+        return
+    with locked(plan.folder(job).path):
         try:
-            return self._train_and_test(job, seed)
+            return _train_and_caption(plan, job, features)
         except MemoryError:
             if not features.leave_the_device():
                 raise
-        log.warning(f"{job_title(job.name, seed)}: the GPU's memory ran out. Going on with streamed features")
-        self.backend.device.give_back_memory()
-        return self._train_and_test(job, seed)
-
-    def _train_and_test(self, job: Job, seed: int) -> None:
-        plan, folder = self.state.plan, self.state.folder(job, seed)
-        if (builds_on := self.state.upstream_digest(job, seed)) is None:
-            raise InputError(f"{job_title(job.name, seed)} needs {job.needs}, which has not finished.")
-        with locked(folder.path):
-            recorder, title = (
-                JobRecorder(folder, plan, job, builds_on, self.backend),
-                job_title(job.name, seed),
-            )
-
-            def after_epoch(entry: Epoch) -> None:
-                recorder.add_epoch(entry.epoch)
-                log.info(f"{title}, {describe_epoch(entry)}; {self.state.share_done()}")
-
-            task, settings = self._task(job, seed), plan.recipe.train
-            training = TrainingJob(
-                folder.path, job.name, seed, recorder.record.digest, after_epoch, self.state.share_done
-            )
-            checkpoint = train(task, self.data.features, settings, self.backend, training)
-            model = SavedModel(task.captioner, plan.recipe, plan.weights_digest)
-            save_model(folder.model, model, job, seed, checkpoint.best_epoch)
-            arrays = parameter_arrays(task.network).values()
-            summary = JobSummary(
-                seed=seed,
-                selected_epoch=checkpoint.best_epoch,
-                epochs_run=len(checkpoint.history),
-                epochs_allowed=settings.epochs,
-                parameters=sum(array.size for array in arrays),
-                parameters_digest=hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest(),
-                builds_on=builds_on,
-                vocabulary=len(task.captioner.vocabularies["words"]),
-                test=self._generate(task, job, folder),
-                test_losses=task.test_losses(),
-                ops=self.backend.ops,
-                self_check=self.backend.self_check,
-                job_digest=recorder.record.digest,
-            )
-            recorder.finish(summary)
-            log.info(f"{title}: finished, with epoch {checkpoint.best_epoch} selected")
-
-    def _generate(self, task: CaptionTask, job: Job, folder: JobFolder) -> dict[str, CaptionCounts]:
-        counts = {}
-        for (language, variant), captions in task.test().items():
-            ids = self.data.datasets[job.tests[language]].image_ids("test")
-            write_json(folder.captions_file(language, variant), as_results(ids, [c.text for c in captions]))
-            if not variant:
-                words = [word for caption in captions for word in caption.words]
-                counts[language] = CaptionCounts(
-                    words=len(words),
-                    unknown_words=sum(word in (UNKNOWN, UNKNOWN_2017) for word in words),
-                    cut_off=sum(caption.cut_off for caption in captions),
-                )
-        return counts
+        log.warning(f"{job}: the GPU's memory ran out. Going on with streamed features")
+        features.device.give_back_memory()
+        return _train_and_caption(plan, job, features)

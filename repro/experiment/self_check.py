@@ -11,7 +11,7 @@ import numpy as np
 from repro.backend import Backend
 from repro.errors import InputError
 from repro.experiment.plan import Plan
-from repro.experiment.sample import random_features, sample_task
+from repro.experiment.synthetic import random_features, sample_task
 from repro.framework import Device, chainer, to_host
 from repro.models.parameters import normal, parameter_arrays
 from repro.ops.backend import FusedBackend
@@ -20,13 +20,15 @@ from repro.progress import log
 from repro.settings import Recipe, Vision
 from repro.store.provenance import precision
 from repro.store.records import Ops, SelfCheck
-from repro.store.scrubbing import scrub_text
 from repro.training.loop import run_updates
 from repro.vision.extraction import Extractor, decode_input
 
 TOLERANCE = {"float32": 1e-3, "tf32": 3e-2}  # of a difference's norm, as a share of stock's norm
-IMAGES, UPDATES, BEAM_STEPS = 2, 2, 3  # the second update is the first that reads Adam's moments
-LEARNING_RATE, NEGLIGIBLE = 1e-3, 1e-3
+IMAGES = 2
+UPDATES = 2  # the second is the first that reads Adam's moments
+BEAM_STEPS = 3
+LEARNING_RATE = 1e-3
+NEGLIGIBLE = 1e-3
 STOCK = "slower, and the same up to rounding (on a GPU, its rounding varies from run to run)"
 
 
@@ -61,7 +63,9 @@ def compare_beam_steps(
     name: str, recipe: Recipe, captioners: Sequence[Captioner], *backends: Backend
 ) -> list[Gap]:
     """Both read the words that fused chose, so that a near tie cannot part their ways."""
-    random, width, gaps = np.random.default_rng(0), recipe.decode.beam, []
+    random = np.random.default_rng(0)
+    width = recipe.decode.beam
+    gaps = []
     grids = random_features(recipe.vision, BEAM_STEPS + 1)
     words = [word for vocabulary in captioners[0].vocabularies.values() for word in vocabulary.words[:6]]
     with chainer.no_backprop_mode():
@@ -93,12 +97,14 @@ class _Trained(NamedTuple):
 
 
 def _train_briefly(plan: Plan, job: Job, backend: Backend) -> _Trained:
-    (task, data), random = sample_task(plan, job, backend, UPDATES), np.random.default_rng(0)
+    task, data = sample_task(job, plan.corpus.datasets, backend, UPDATES)
+    random = np.random.default_rng(0)
     for _, parameter in sorted(task.network.namedparams()):
         if not parameter.array.any():  # a bias of zeros would hide a kernel that drops it
             parameter.array[...] = parameter.xp.asarray(0.1 * normal(random, *parameter.shape))
-    optimizer = backend.adam(task.trainable(), LEARNING_RATE, plan.recipe.train.clip_norm)
-    before, state = parameter_arrays(optimizer.target), chainer.serializers.DictionarySerializer(path="/")
+    optimizer = backend.adam(task.trainable(), LEARNING_RATE, job.recipe.train.clip_norm)
+    before = parameter_arrays(optimizer.target)
+    state = chainer.serializers.DictionarySerializer(path="/")
     losses = run_updates(task, optimizer, task.batches(1, random)[:UPDATES], data.features, random)
     state.save(optimizer)
     return _Trained(
@@ -115,22 +121,25 @@ def compare_job(plan: Plan, job: Job, *backends: Backend) -> Iterator[Gap]:
     yield from _gaps(f"{job.name}'s gradient", stock.gradients, fused.gradients)
     yield from _gaps(f"{job.name}'s update", stock.steps, fused.steps)
     fused.captioner.network.copyparams(stock.captioner.network)
-    yield from compare_beam_steps(job.name, plan.recipe, [stock.captioner, fused.captioner], *backends)
+    yield from compare_beam_steps(job.name, job.recipe, [stock.captioner, fused.captioner], *backends)
 
 
-def run_checks(plan: Plan, jobs: Sequence[Job], images: Sequence[str]) -> list[Check]:
-    """For a process that will extract these images and run these jobs."""
-    checks: list[Check] = [
-        partial(compare_job, plan, job) for job in {job.kind: job for job in jobs}.values()
-    ]
-    if images and not plan.recipe.vision.features:
-        raw = [plan.images.read(name) for name in images[:IMAGES]]
-        checks.insert(0, partial(compare_features, plan.recipe.vision, plan.weights, raw))
+def run_checks(plan: Plan, jobs: Sequence[Job], with_images: bool) -> list[Check]:
+    """Return the checks for a process that will run these jobs, and perhaps extract features."""
+    distinct = {job.name if job.base else job.network: job for job in jobs}
+    checks: list[Check] = [partial(compare_job, plan, job) for job in distinct.values()]
+    vision = plan.recipe.vision
+    if with_images and not vision.features:
+        raw = [plan.images.read(name) for name in list(plan.image_digests)[:IMAGES]]
+        checks.insert(0, partial(compare_features, vision, plan.weights, raw))
     return checks
 
 
 def self_check(device: Device, checks: Sequence[Check]) -> SelfCheck:
-    began, tolerance, worst = time.monotonic(), TOLERANCE[precision()], 0.0
+    """Run the checks under both backends, and say whether they agree."""
+    began = time.monotonic()
+    tolerance = TOLERANCE[precision()]
+    worst = 0.0
     gaps = (gap for check in checks for gap in check(Backend(device), FusedBackend(device)))
     try:
         with np.errstate(all="ignore"):
@@ -138,11 +147,11 @@ def self_check(device: Device, checks: Sequence[Check]) -> SelfCheck:
                 if size > tolerance:
                     return SelfCheck(passed=False, detail=f"{what} is off by {size:.2g} of stock's norm")
                 worst = max(worst, size)
-    except (InputError, OSError, MemoryError):  # none of which stock would be spared
+    except (InputError, OSError, MemoryError):  # stock would meet these too
         raise
     except Exception as error:  # CuPy's errors, of compiling and of launching, share no narrower base
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        return SelfCheck(passed=False, detail=f"it stopped with {scrub_text(cause)}")  # archives hold this
+        log.warning(f"the self-check has met an error: {' '.join(str(error).split())[:300]}")
+        return SelfCheck(passed=False, detail=f"it stopped with {type(error).__name__}")  # archives hold this
     seconds = time.monotonic() - began
     return SelfCheck(passed=True, detail=f"fused equals stock to {worst:.0e} of its norm ({seconds:.1f} s)")
 

@@ -1,6 +1,7 @@
 """Submits the jobs to Slurm through submitit. Slurm orders them, so they go on if this process ends."""
 
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -9,28 +10,56 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from repro.backend import Backend
 from repro.errors import InputError
-from repro.experiment.slurm_options import Options, sbatch_options
-from repro.experiment.stages import Executor, Failures
-from repro.experiment.state import RunState
-from repro.experiment.watching import blocked, last_words, note_failure, watching
+from repro.experiment.execution import Execution, Failures, SbatchOptions, blocked, failure_in, note_failure, watching
+from repro.experiment.plan import Plan
 from repro.experiment.worker import FEATURES, wait_for_files, work, worker_arguments
 from repro.files import value_digest
 from repro.progress import log
+from repro.recipe import expand_groups, shipped_recipes
 
+DEFAULT_MINUTES = 240
+SHORT_NAMES = {"gpus": "gpus-per-node", "cpus": "cpus-per-task", "cluster": "clusters"}
+OURS = ("job-name", "dependency", "array", "output", "error", "nodes", "ntasks", "ntasks-per-node", "signal")
 MOST_TIMEOUTS = 50
 SECONDS_BETWEEN_LOOKS = 5  # at the jobs' files
-SECONDS_BETWEEN_QUESTIONS, UNANSWERED_QUESTIONS = (
-    60,
-    5,
-)  # squeue's manual asks programs to spare the controller
+SECONDS_BETWEEN_QUESTIONS = 60  # squeue's manual asks programs to spare the controller
+UNANSWERED_QUESTIONS = 5
 USERS_OWN = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")  # variables that no allocation sets
 SETUP = (
     'export OMP_NUM_THREADS="${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}"',
     # From Slurm 22.05 to 23.02, srun does not inherit sbatch's --cpus-per-task.
     'if [ -n "${SLURM_CPUS_PER_TASK:-}" ]; then export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"; fi',
 )
+
+
+def _minutes(text: str) -> int:
+    """Read sbatch's six forms. With days the next number is hours; without, only the first of three is."""
+    if match := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", text):
+        numbers = [int(number) for number in match[2].split(":")]
+        hours, minutes, seconds, *_ = [0] * (match[1] is None and len(numbers) < 3) + numbers + [0, 0]
+        if total := 1440 * int(match[1] or 0) + 60 * hours + minutes + -(-seconds // 60):
+            return total
+    raise InputError(f"--slurm time={text}: give minutes, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS.")
+
+
+def sbatch_options(words: Sequence[str]) -> SbatchOptions:
+    """Parse `--slurm KEY=VALUE...`, so that nothing is submitted with a wrong option."""
+    options: SbatchOptions = {}
+    for word in words:
+        match = re.fullmatch(r"([a-z][a-z_-]*)(?:=(\S.*))?", word)
+        if not match or set(expand_groups([word])) <= shipped_recipes().keys():
+            raise InputError(
+                f"--slurm {word}: write KEY=VALUE or a flag, such as partition=gpu or exclusive. "
+                "Recipes go before --slurm."
+            )
+        key = match[1].replace("_", "-")
+        if key in (*OURS, "no-requeue"):
+            raise InputError(f"--slurm {word}: repro sets {key.removeprefix('no-')} itself. Leave it out.")
+        options[SHORT_NAMES.get(key, key)] = match[2] or True
+    if re.search(r",|^all$|^True$", str(options.get("clusters"))):
+        raise InputError("--slurm clusters: name one, since jobs cannot wait for those of another cluster.")
+    return options | {"time": _minutes(str(options.get("time", DEFAULT_MINUTES)))}
 
 
 class _Requeueable:
@@ -45,7 +74,7 @@ class _Requeueable:
         return DelayedSubmission(self, *arguments)  # the work resumes from our own checkpoint
 
 
-def _check_tools() -> None:
+def check_slurm() -> None:
     try:
         import submitit  # noqa: F401
     except ImportError:
@@ -69,7 +98,7 @@ def _outside_any_allocation() -> Iterator[None]:
         yield
 
 
-def _live_jobs(options: Options) -> dict[str, str]:
+def _live_jobs(options: SbatchOptions) -> dict[str, str]:
     """Our user's waiting and running jobs, in hidden partitions too: the id for each name."""
     command = ["squeue", "--me", "--all", "--noheader", "--format=%i %j"]
     if cluster := options.get("clusters") or os.environ.get("SBATCH_CLUSTERS"):
@@ -89,10 +118,12 @@ def _live_jobs(options: Options) -> dict[str, str]:
 
 
 class _Submitter:
-    def __init__(self, state: RunState, device: str, ops: str, options: Options) -> None:
-        self.state, self.device, self.ops, self.options = state, device, ops, options
-        self.folder = state.run.path.resolve() / "workers"
-        self.ids = _live_jobs(options)
+    def __init__(self, plan: Plan, execution: Execution) -> None:
+        self.plan = plan
+        self.execution = execution
+        self.options = execution.slurm or {}
+        self.folder = plan.run.path.resolve() / "workers"
+        self.ids = _live_jobs(self.options)
 
     def name(self, job: str, seed: int) -> str:
         """A job is known by its name, so no note of ours can be lost between submitting and writing it."""
@@ -122,9 +153,8 @@ class _Submitter:
         )
         try:
             with _outside_any_allocation():
-                submitted = executor.submit(
-                    _Requeueable(), *worker_arguments(self.state, self.device, self.ops, job, seed)
-                )
+                arguments = worker_arguments(self.plan, self.execution.device, self.execution.ops, job, seed)
+                submitted = executor.submit(_Requeueable(), *arguments)
         except submitit.core.utils.FailedJobError as error:
             raise InputError(
                 f"sbatch refuses {name}: {str(error).strip()}\nMend the --slurm options."
@@ -133,42 +163,38 @@ class _Submitter:
         log.info(f"submitted Slurm job {submitted.job_id}, {name}")
 
 
-class Slurm(Executor):
-    local = False
+def run_on_slurm(plan: Plan, execution: Execution) -> Failures:
+    """Submit the unfinished jobs, or attach to them, and wait until none is left in the queue."""
+    slurm = _Submitter(plan, execution)  # reads the queue first, or a job that ends now would be run again
+    jobs = plan.unfinished()
+    features = slurm.name(FEATURES, 0)
+    if plan.uncached():
+        slurm.submit(FEATURES, 0, [])
+    for job in jobs:
+        needs = [slurm.name(job.needs.name, job.seed)] if job.needs else []
+        slurm.submit(job.name, job.seed, [features, *needs])
+    ours = {features, *(slurm.name(job.name, job.seed) for job in jobs)}
+    log.info("waiting for Slurm. If this process ends, the jobs go on; the same command attaches to them")
 
-    def __init__(self, pairs: Sequence[str], device: str, ops: str) -> None:
-        """Each node chooses its device and its operations for itself."""
-        self.options, self.device, self.ops = sbatch_options(pairs), device, ops
-        _check_tools()
+    def all_done() -> bool:
+        return all(map(plan.summary, jobs))
 
-    def train(self, state: RunState, backend: Backend) -> Failures:
-        # The queue is read first, or a job that ends now would be run again.
-        slurm = _Submitter(state, self.device, self.ops, self.options)
-        jobs, features = state.unfinished(), slurm.name(FEATURES, 0)
-        if state.plan.images_without_features():
-            slurm.submit(FEATURES, 0, [])
-        for job, seed in jobs:
-            slurm.submit(job.name, seed, [features, *([slurm.name(job.needs, seed)] if job.needs else [])])
-        ours = {features, *(slurm.name(job.name, seed) for job, seed in jobs)}
-        log.info("waiting for Slurm. If this process ends, the jobs go on; the same command attaches to them")
-
-        def all_done() -> bool:
-            return all(state.summary(*pair) for pair in jobs) and not state.plan.images_without_features()
-
-        with watching(state, jobs) as look:
-            asked, live = time.monotonic(), True
-            while live:
-                live = not all_done()  # a last pause lets the last job end
-                time.sleep(SECONDS_BETWEEN_LOOKS if ours & slurm.ids.keys() else 0)
-                if live and time.monotonic() - asked >= SECONDS_BETWEEN_QUESTIONS:
-                    live, asked = bool(ours & _live_jobs(self.options).keys()), time.monotonic()
-                look()
-            wait_for_files(all_done)
+    with watching(plan, jobs) as look:
+        asked = time.monotonic()
+        live = True
+        while live:
+            live = not all_done()  # a last pause lets the last job end
+            time.sleep(SECONDS_BETWEEN_LOOKS if ours & slurm.ids.keys() else 0)
+            if live and time.monotonic() - asked >= SECONDS_BETWEEN_QUESTIONS:
+                live = bool(ours & _live_jobs(slurm.options).keys())
+                asked = time.monotonic()
             look()
-        if state.plan.images_without_features():
-            raise InputError(f"extracting the features failed: {last_words(slurm.log(FEATURES, 0))}")
-        failures: Failures = {}
-        for job, seed in jobs:
-            if not state.summary(job, seed) and not blocked(failures, job, seed):
-                note_failure(failures, job, seed, last_words(slurm.log(job.name, seed)))
-        return failures
+        wait_for_files(all_done)
+        look()
+    if not all_done() and features in slurm.ids and plan.uncached():
+        raise InputError(f"extracting the features failed: {failure_in(slurm.log(FEATURES, 0))}")
+    failures: Failures = {}
+    for job in jobs:
+        if not plan.summary(job) and not blocked(failures, job):
+            note_failure(failures, job, failure_in(slurm.log(job.name, job.seed)))
+    return failures

@@ -28,12 +28,12 @@ class CaptionEncoder(Chain):
         self.units = units
         with self.init_scope():
             self.embed = L.EmbedID(words, embedding, normal(random, words, embedding))
-            self.rightwards = GRUWeights(embedding, units, random)
-            self.leftwards = GRUWeights(embedding, units, random)
+            self.gru_forward = GRUWeights(embedding, units, random)
+            self.gru_backward = GRUWeights(embedding, units, random)
 
     def forward(self, captions: Sentences) -> Memory:
         """Slot j is the state at token j + 1, which the English decoder's step j predicts."""
-        packing, directions = Packing.of(captions), (self.rightwards, self.leftwards)
+        packing, directions = Packing.of(captions), (self.gru_forward, self.gru_backward)
         embedded = self.embed(self.xp.asarray(packing.pack(captions, skip=1)))
         _, states = F.n_step_bigru(
             n_layers=1,

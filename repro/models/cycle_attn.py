@@ -88,11 +88,11 @@ class DualAttn(SoftAttn):
     def trainable(self) -> Chain:
         return Chain(decoder=self.decoder, encoder=self.encoder)
 
-    def cycle_distance(self, grid: Array, texts: Texts) -> Variable:
-        """What Cycle-Attn is trained to lessen, and Dual-Attn is not."""
-        direct, over_words = self.decoder.unroll(self.memories(grid, texts.source), texts.target).attentions
-        (word_regions,) = self.english.unroll([Memory.whole(grid)], texts.english).attentions
-        return cycle_loss(direct, over_words, word_regions, squared=False)
+    def attentions(self, grid: Array, texts: Texts) -> list[Variable]:
+        """Return the three that Eq. 12 compares: German over regions and over English, and English's own."""
+        german = self.decoder.unroll(self.memories(grid, texts.source), texts.target)
+        english = self.english.unroll([Memory.whole(grid)], texts.english)
+        return [*german.attentions, *english.attentions]
 
 
 class Trans(DualAttn):

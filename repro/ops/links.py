@@ -82,7 +82,7 @@ class FusedAttentiveDecoder(FusedDecoder, AttentiveDecoder):
 
 class FusedCaptionEncoder(CaptionEncoder):
     def forward(self, captions: Sentences) -> Memory:
-        packing, both = Packing.of(captions), (self.rightwards, self.leftwards)
+        packing, both = Packing.of(captions), (self.gru_forward, self.gru_backward)
         tokens = np.stack([packing.pack(captions, 1, backwards) for backwards in (False, True)], axis=1)
         weights, bias, recurrent_bias = (
             F.concat([direction[name] for direction in both], axis=0)

@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from repro.backend import Backend
+from repro.data.corpus import Dataset
 from repro.errors import InputError
 from repro.papers.artificial_tokens.paper import ArtificialTokensPaper
-from repro.papers.base import Paper
+from repro.papers.base import Captioner, Job, Paper
 from repro.papers.cycle_attn.paper import CycleAttnPaper
+from repro.papers.variants import variant_job
 from repro.recipe import read_settings, validate
 from repro.settings import Recipe
+from repro.vision.weights import ARCHITECTURES
 
 PAPERS: dict[str, Paper] = {paper.name: paper for paper in (ArtificialTokensPaper(), CycleAttnPaper())}
 
@@ -23,3 +27,18 @@ def recipe_from(settings: Mapping[str, Any], source: object) -> Recipe:
 
 def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe:
     return recipe_from(read_settings(source, overrides), source)
+
+
+def all_jobs(recipe: Recipe, seed: int = 0) -> dict[str, Job]:
+    """Return the paper's jobs and then the recipe's variants, so that each comes after what it needs."""
+    jobs = PAPERS[recipe.paper].jobs(recipe, seed)
+    return jobs | {name: variant_job(name, recipe, jobs) for name in recipe.variants}
+
+
+def untrained(job: Job, datasets: Mapping[str, Dataset], backend: Backend) -> Captioner:
+    """Build the job's network, as it is before training, on the backend's device."""
+    paper = PAPERS[job.recipe.paper]
+    channels = ARCHITECTURES[job.recipe.vision.architecture].channels
+    captioner = paper.captioner(job, paper.vocabularies(job, datasets), channels)
+    backend.place(captioner.network)
+    return captioner

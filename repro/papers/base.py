@@ -1,5 +1,6 @@
-"""What the pipeline asks of a paper."""
+"""What a run asks of a paper."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from repro.data.corpus import Dataset
+from repro.data.corpus import SPLITS, Dataset
 from repro.data.folder import DataFolder
 from repro.data.selection import Selection
 from repro.data.vocabulary import Vocabulary
@@ -29,20 +30,41 @@ from repro.vision.table import FeatureTable
 Words = Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
-    """One model to train, for each seed."""
+    """One model and one seed: it is trained, captions the test images, and is scored."""
 
     name: str
+    seed: int
+    recipe: Any  # a variant's has its changes
+    network: type[Chain]
     tests: dict[str, str]  # each language that it writes, and the key of that language's data set
     also_reads: tuple[str, ...] = ()
-    needs: str | None = None  # the job whose model it builds on
+    upstream: "Job | None" = None  # the job whose model becomes a part of this one's
+    stream: str = ""  # names its random numbers, if they are those of another job
     is_row: bool = True
-    kind: str = ""  # jobs of one kind run the same code
+    base: "Job | None" = None  # of a variant
+    trains: bool = True  # false if it decodes with its base's model
+
+    def __str__(self) -> str:
+        return f"{self.name}, seed {self.seed}"
 
     @property
     def datasets(self) -> list[str]:
         return [*self.tests.values(), *self.also_reads]
+
+    @property
+    def needs(self) -> "Job | None":
+        """The job that must finish before this one starts."""
+        return self.upstream if self.trains else self.base
+
+    def random(self, epoch: int) -> np.random.Generator:
+        """Return an epoch's random numbers. Epoch 0 has those of the initialisation.
+
+        They do not depend on what ran before, so resuming changes nothing. Jobs that are compared with each
+        other share them, so that they differ only in what is compared.
+        """
+        return np.random.default_rng([self.seed, zlib.crc32((self.stream or self.name).encode()), epoch])
 
 
 @dataclass(frozen=True)
@@ -59,6 +81,12 @@ class Corpus:
     from_the_papers: bool = False  # whether it is some of that, at least
     checks: list[DataCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # of text that the tokenizers or the scorer mistreat
+
+    @property
+    def image_names(self) -> list[str]:
+        each = (data.images(split) for data in self.datasets.values() for split in SPLITS)
+        return list(dict.fromkeys(name for names in each for name in names))
 
     def check(self, what: str, ours: int, theirs: int, cause: str) -> None:
         self.checks.append(
@@ -124,10 +152,10 @@ class CaptionTask(Task):
 
     @abstractmethod
     def test(self) -> dict[tuple[str, str], list[Caption]]:
-        """Captions of the test images, by language and variant. The variant "" goes into the table."""
+        """Caption the test images, by language and diagnostic. The diagnostic "" goes into the table."""
 
     def test_losses(self) -> dict[str, float]:
-        """On the test set's references, for the diagnostics."""
+        """Measure the diagnostics that read the test set's references."""
         return {}
 
 
@@ -135,6 +163,7 @@ class Paper(ABC):
     name: str
     recipe_type: type[Recipe]
     reported_type: type[Reported]
+    probes: list[list[str]]  # tiny settings under which its networks are fingerprinted
 
     @cached_property
     def reported(self) -> Reported:
@@ -142,8 +171,8 @@ class Paper(ABC):
         return validated(self.reported_type, read_toml(path), path, "Restore it.")
 
     @abstractmethod
-    def jobs(self, recipe: Any) -> dict[str, Job]:
-        """Rows in the table's order, and whatever they need."""
+    def jobs(self, recipe: Any, seed: int) -> dict[str, Job]:
+        """Return the paper's rows in the table's order, each after whatever it needs."""
 
     @abstractmethod
     def text_files(self, recipe: Any, keys: Collection[str]) -> list[list[str]]:
@@ -153,23 +182,15 @@ class Paper(ABC):
     def read(self, recipe: Any, keys: Collection[str], source: CorpusSource) -> Corpus: ...
 
     @abstractmethod
-    def captioner(
-        self,
-        recipe: Any,
-        job: Job,
-        vocabularies: dict[str, Vocabulary],
-        channels: int,
-        random: np.random.Generator,
-    ) -> Captioner: ...
+    def vocabularies(self, job: Job, datasets: Mapping[str, Dataset]) -> dict[str, Vocabulary]: ...
 
     @abstractmethod
-    def vocabularies(
-        self, recipe: Any, job: Job, datasets: Mapping[str, Dataset]
-    ) -> dict[str, Vocabulary]: ...
+    def captioner(self, job: Job, vocabularies: dict[str, Vocabulary], channels: int) -> Captioner:
+        """Build the job's network, initialised from its random numbers."""
 
     @abstractmethod
     def task(self, job: Job, captioner: Any, data: TrainingData, upstream: Any) -> CaptionTask:
-        """`upstream` is the trained captioner of the job that this one needs, if any."""
+        """`upstream` is the captioner of the job's upstream model, or None if training is over."""
 
     def reads_whole_image_set(self, keys: Collection[str]) -> bool:
         """Whether one zip of all images is a better download than the needed ones singly."""
@@ -180,7 +201,11 @@ class Paper(ABC):
         """The paper's claims, about this recipe's languages."""
 
     def attention_examples(
-        self, data: TrainingData, load: Callable[[str], Any], random: np.random.Generator
+        self,
+        recipe: Any,
+        datasets: Mapping[str, Dataset],
+        load: Callable[[str], Any],
+        features: Callable[[Sequence[str]], Array],
     ) -> list[AttentionExample]:
-        """For a paper with a figure of attention. `load(row)` gives a trained captioner, or None."""
+        """Gather the paper's figure of attention. `load(row)` gives a trained captioner, or None."""
         return []

@@ -3,19 +3,16 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from repro.backend import Backend
 from repro.data.vocabulary import Vocabulary
 from repro.errors import InputError
 from repro.models.parameters import load_parameters, parameter_arrays
-from repro.papers import PAPERS, recipe_from
+from repro.papers import PAPERS, all_jobs, recipe_from
 from repro.papers.base import Captioner, Job
 from repro.records import Record
 from repro.settings import Recipe, without_paths
 from repro.store.arrays import read_arrays, write_arrays
 from repro.store.records import FORMAT
-from repro.vision.extraction import feature_fingerprint
 from repro.vision.weights import ARCHITECTURES
 
 
@@ -39,24 +36,28 @@ class ModelHeader(Record):
     recipe: dict[str, Any]  # its paper validates it
     vocabularies: dict[str, StoredVocabulary]
     weights: str
-    fingerprint: str
 
 
-def save_model(path: Path, model: SavedModel, job: Job, seed: int, selected_epoch: int) -> None:
+def save_model(path: Path, captioner: Captioner, job: Job, weights_digest: str, selected_epoch: int) -> None:
+    """Write the model with its recipe, less the run's other rows, so that those leave its bytes alone."""
+    settings = without_paths((job.base or job).recipe.settings())
+    variants = settings.pop("variants", {})
+    settings["rows"] = [job.name] if job.is_row else []
+    if job.base:
+        settings["variants"] = {job.name: variants[job.name]}
     header = ModelHeader(
         format=FORMAT,
         job=job.name,
-        seed=seed,
+        seed=job.seed,
         selected_epoch=selected_epoch,
-        recipe=without_paths(model.recipe.settings()) | {"rows": [job.name] * job.is_row},
+        recipe=settings,
         vocabularies={
             name: StoredVocabulary(words=vocabulary.words, languages=vocabulary.languages)
-            for name, vocabulary in model.captioner.vocabularies.items()
+            for name, vocabulary in captioner.vocabularies.items()
         },
-        weights=model.weights_digest,
-        fingerprint=feature_fingerprint(model.recipe.vision, model.weights_digest),
+        weights=weights_digest,
     )
-    parameters = parameter_arrays(model.captioner.network)
+    parameters = parameter_arrays(captioner.network)
     write_arrays(path, {f"param{name}": array for name, array in parameters.items()}, header)
 
 
@@ -65,13 +66,13 @@ def load_model(path: Path, backend: Backend) -> SavedModel:
     arrays, header = read_arrays(path, ModelHeader, next_step)
     recipe = recipe_from(header.recipe, f"in {path}")
     paper, channels = PAPERS[recipe.paper], ARCHITECTURES[recipe.vision.architecture].channels
-    if (job := paper.jobs(recipe).get(header.job)) is None:
+    if (job := all_jobs(recipe, header.seed).get(header.job)) is None:
         raise InputError(f"{path}: its recipe has no job {header.job!r}. {next_step}")
     try:
         vocabularies = {name: Vocabulary(v.words, v.languages) for name, v in header.vocabularies.items()}
-        captioner = paper.captioner(recipe, job, vocabularies, channels, np.random.default_rng(0))
+        captioner = paper.captioner(job, vocabularies, channels)
     except KeyError as error:  # a whole vocabulary, or one of its marks
         raise InputError(f"{path}: its vocabularies lack {error}. {next_step}") from error
     load_parameters(captioner.network, {n.removeprefix("param"): array for n, array in arrays.items()}, path)
     backend.place(captioner.network)
-    return SavedModel(captioner, recipe, header.weights)
+    return SavedModel(captioner, job.recipe, header.weights)

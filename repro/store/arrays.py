@@ -11,7 +11,7 @@ from repro.errors import InputError
 from repro.files import atomic_path, decode, parse_json
 from repro.npz import read_npz
 from repro.records import Record, Value
-from repro.store.folder import versioned
+from repro.store import migrate
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], about: Record) -> None:
@@ -28,4 +28,4 @@ def read_arrays(path: Path, kind: type[Value], next_step: str) -> tuple[dict[str
     if "about" not in arrays:
         raise InputError(f"{path} has no array `about`, so repro did not write it. {next_step}")
     about = parse_json(decode(arrays.pop("about").tobytes(), source), source)
-    return arrays, versioned(kind, about, source, next_step)
+    return migrate.arrays(arrays), migrate.current(kind, about, path, next_step)

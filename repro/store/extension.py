@@ -1,15 +1,16 @@
-"""A run that has a table is extended in a copy, which takes its place when it is done.
+"""More epochs replace finished jobs, so they are trained in a copy of the run, which then takes its place.
 
 The copy's files are hard links. That is safe because every write replaces a whole file.
 """
 
+import filecmp
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from repro.files import atomic_path, remove_unfinished
-from repro.store.folder import EXTENSION, RunFolder
-from repro.store.working import locked
+from repro.store.folder import EXTENSION, JobFolder, RunFolder
 
 DONE = ".extended"  # the copy's name from the moment that it counts
 
@@ -25,39 +26,38 @@ def extensions(run: RunFolder) -> list[RunFolder]:
 
 def _link(source: Path | str, target: Path | str) -> None:
     try:
-        os.link(source, target)
+        os.link(os.path.realpath(source), target)
     except OSError:  # not every file system has links
         shutil.copyfile(source, target)
 
 
-def copy_missing_jobs(run: RunFolder, extension: RunFolder) -> None:
+def copy_jobs(folders: Iterable[JobFolder], extension: RunFolder) -> None:
+    """Copy each job whole or not at all, in place of whatever the extension has of it."""
     temporary = extension.path / ".job"
-    for folder in run.job_folders():
-        if not (target := extension.path / folder.label).exists():
-            shutil.rmtree(temporary, ignore_errors=True)
-            shutil.copytree(folder.path, temporary, copy_function=_link, ignore=shutil.ignore_patterns(".*"))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            temporary.rename(target)
-
-
-def _move_in(run: RunFolder) -> None:
-    """It may be begun again after a kill."""
-    done = run.path / DONE
-    for source in sorted(path for path in done.rglob("[!.]*") if path.is_file()):
-        target = run.path / source.relative_to(done)
-        remove_unfinished(target.parent)
-        with atomic_path(target) as temporary:
-            _link(source, temporary)
-    shutil.rmtree(done)
+    for folder in folders:
+        target = extension.path / folder.label
+        shutil.rmtree(temporary, ignore_errors=True)
+        shutil.copytree(folder.path, temporary, copy_function=_link, ignore=shutil.ignore_patterns(".*"))
+        shutil.rmtree(target, ignore_errors=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary.rename(target)
 
 
 def adopt(run: RunFolder, extension: RunFolder) -> None:
-    """The caller holds the run's lock."""
+    """Let the extension take the run's place. The caller holds the run's lock."""
     extension.path.rename(run.path / DONE)
-    _move_in(run)
+    finish_adopting(run)
 
 
 def finish_adopting(run: RunFolder) -> None:
-    if (run.path / DONE).exists():
-        with locked(run.path):
-            _move_in(run)
+    """Move an adopted extension's files in, if there are any. It may be begun again after a kill."""
+    done = run.path / DONE
+    if not done.exists():
+        return
+    for source in sorted(path for path in done.rglob("[!.]*") if path.is_file()):
+        target = run.path / source.relative_to(done)
+        if not (target.exists() and (target.samefile(source) or filecmp.cmp(source, target, shallow=False))):
+            remove_unfinished(target.parent)
+            with atomic_path(target) as temporary:
+                _link(source, temporary)
+    shutil.rmtree(done)

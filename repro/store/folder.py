@@ -1,45 +1,42 @@
 """Where things lie in a run folder, and reading them. docs/formats.md describes each file."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PureWindowsPath
 
 from repro.errors import InputError
-from repro.files import parse_json, read_json, read_text
+from repro.files import parse_json, read_json, read_text, text_digest, write_json, write_text
 from repro.recipe import read_toml, validate
-from repro.records import RESTORE, Value, read_record, validated
+from repro.records import RESTORE, Record, Value, read_record, validated
 from repro.settings import StoredRecipe
+from repro.store import migrate
 from repro.store.figures import Figures
 from repro.store.paper import PaperSnapshot
-from repro.store.records import (
-    FORMAT,
-    Epoch,
-    JobRecord,
-    JobSummary,
-    RunRecord,
-    StatisticsFile,
-    WrittenCaption,
-)
+from repro.store.records import Epoch, JobRecord, JobSummary, RunRecord, StatisticsFile, WrittenCaption
 
 JOB_KINDS = ("models", "rows")
 OUTPUTS = ("epochs.jsonl", "model.npz", "test.*.json", "statistics.*.json", "summary.json")
+RUN_FILES = (
+    "recipe.toml paper.json splits.json images.json figures.json log.txt table1.json table1.md table1.tex "
+    "report.html figures/scores.svg figures/claims.svg figures/curves.svg run.json"
+)
+WORKER_FILES = ("*_log.out", "*_submission.sh", "*_submitted.pkl", "*_result.pkl")  # submitit's
+LOCK = ".lock"
 EXTENSION = "extension-"
 MADE_AGAIN = "Restore it, or delete it, and `repro run` will make it again."
 
 
-def versioned(kind: type[Value], document: Any, source: object, next_step: str = RESTORE) -> Value:
-    """A newer format is refused as such, before its fields are looked at."""
-    version = document.get("format") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise InputError(
-            f"{source} has format {version}, and this repro reads up to {FORMAT}. Upgrade repro."
-        )
-    return validated(kind, document, source, next_step)
+def public_name(image: str) -> str:
+    """Return the name under which an image is recorded. It shows no folder outside the data folder."""
+    path = PureWindowsPath(image)  # which knows both kinds of slash
+    if path.anchor or image.startswith("~") or ".." in path.parts or ":" in image:
+        return f"{text_digest(image)[:12]}/{path.name.replace(':', '').lstrip('.')}"
+    return image
 
 
 def _text_if_there(path: Path) -> str | None:
-    """It reads without asking first, since a job in another process may move the file in between."""
+    """Read without asking first, since a job in another process may move the file in between."""
     try:
         return read_text(path)
     except InputError as error:
@@ -48,9 +45,9 @@ def _text_if_there(path: Path) -> str | None:
         raise
 
 
-def _record_if_there(kind: type[Value], path: Path) -> Value | None:
+def _record_if_there(kind: type[Value], path: Path, next_step: str = MADE_AGAIN) -> Value | None:
     text = _text_if_there(path)
-    return None if text is None else validated(kind, parse_json(text, path), path, MADE_AGAIN)
+    return None if text is None else migrate.current(kind, parse_json(text, path), path, next_step)
 
 
 @dataclass(frozen=True)
@@ -74,20 +71,17 @@ class JobFolder:
         """Its path within the run."""
         return "/".join(self.path.parts[-3:])
 
-    def has_begun(self) -> bool:
-        return any(self.path.glob("[!.]*.*"))
-
-    def outputs(self) -> list[Path]:
-        return sorted(path for pattern in OUTPUTS for path in self.path.glob(pattern))
-
     @property
     def record_file(self) -> Path:
         return self.path / "job.json"
 
-    def record(self) -> JobRecord | None:
-        """None for a job that has not begun, or is from before jobs had records."""
-        path, text = self.record_file, _text_if_there(self.record_file)
-        return None if text is None else versioned(JobRecord, parse_json(text, path), path)
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.npz"
+
+    @property
+    def history_file(self) -> Path:
+        return self.path / "epochs.jsonl"
 
     @property
     def model(self) -> Path:
@@ -95,45 +89,63 @@ class JobFolder:
 
     @property
     def summary_file(self) -> Path:
-        """Written last, so it marks a finished job."""
         return self.path / "summary.json"
 
-    @property
-    def builds_on_file(self) -> Path:
-        """Only a job that was begun without a record has one."""
-        return self.path / "builds_on.json"
+    def captions_file(self, language: str, diagnostic: str = "") -> Path:
+        return self.path / (f"test.{language}.{diagnostic}.json" if diagnostic else f"test.{language}.json")
 
-    def builds_on(self) -> str | None:
-        """The hash of the model that the training so far builds on, if there is one."""
-        record = self.record()
-        return (record.builds_on or None) if record else _record_if_there(str, self.builds_on_file)
+    def statistics_file(self, language: str) -> Path:
+        return self.path / f"statistics.{language}.json"
 
-    def stored_summary(self) -> JobSummary | None:
-        return _record_if_there(JobSummary, self.summary_file)
+    def outputs(self) -> list[Path]:
+        return sorted(path for pattern in OUTPUTS for path in self.path.glob(pattern))
 
-    def summary(self, epochs: int) -> JobSummary | None:
-        """None unless the job has finished under this value of train.epochs."""
-        summary = self.stored_summary()
-        return summary if summary and summary.epochs_allowed == epochs else None
+    def has_begun(self) -> bool:
+        return self.record_file.exists() or self.checkpoint.exists() or bool(self.outputs())
 
-    def captions_file(self, language: str, variant: str = "") -> Path:
-        return self.path / (f"test.{language}.{variant}.json" if variant else f"test.{language}.json")
+    def record(self) -> JobRecord | None:
+        """Return None if the job has not begun, or has lost its record."""
+        record = _record_if_there(JobRecord, self.record_file, RESTORE)
+        if not record and self.has_begun() and (derived := migrate.missing_job_record(self.path)):
+            return migrate.current(JobRecord, derived, self.record_file)
+        return record
+
+    def summary(self, epochs: int | None = None) -> JobSummary | None:
+        """Return None unless the job has finished, and if `epochs` is given, under that train.epochs."""
+        summary = _record_if_there(JobSummary, self.summary_file)
+        return summary if summary and epochs in (None, summary.epochs_allowed) else None
 
     def captions(self, language: str) -> list[str]:
         path = self.captions_file(language)
         return [entry.caption for entry in read_record(list[WrittenCaption], path)] if path.exists() else []
 
-    def statistics_file(self, language: str) -> Path:
-        return self.path / f"statistics.{language}.json"
-
-    def statistics(self, language: str) -> StatisticsFile:
-        path = self.statistics_file(language)
-        return versioned(StatisticsFile, read_json(path), path, MADE_AGAIN)
+    def statistics(self, language: str) -> StatisticsFile | None:
+        return _record_if_there(StatisticsFile, self.statistics_file(language))
 
     def history(self) -> list[Epoch]:
-        path = self.path / "epochs.jsonl"
-        lines = enumerate((_text_if_there(path) or "").splitlines(), 1)
-        return [validated(Epoch, parse_json(line, path), f"{path}, line {n}") for n, line in lines if line]
+        path = self.history_file
+        return [
+            validated(Epoch, migrate.epoch(parse_json(line, path)), f"{path}, line {number}")
+            for number, line in enumerate((_text_if_there(path) or "").splitlines(), 1)
+            if line
+        ]
+
+    def seconds(self) -> float:
+        """Return the time that all processes have spent on the job."""
+        record = self.record()
+        return sum(attempt.seconds for attempt in record.attempts) if record else 0.0
+
+    def save(self, record: JobRecord) -> None:
+        write_json(self.record_file, record.as_json())
+
+    def write_output(self, path: Path, content: Record, indent: int | None = 1) -> None:
+        """Record the file's hash, and then write it. A kill in between leaves it absent, to be made again."""
+        text = content.json_text(indent)
+        path.unlink(missing_ok=True)
+        if record := self.record():
+            record.outputs[path.name] = text_digest(text)
+            self.save(record)
+        write_text(path, text)
 
 
 @dataclass(frozen=True)
@@ -141,10 +153,17 @@ class RunFolder:
     path: Path
 
     @property
+    def is_extension(self) -> bool:
+        return self.path.name.startswith(EXTENSION) and (self.path.parent / LOCK).exists()
+
+    @property
     def log(self) -> Path:
         """An extension writes into the log of its run."""
-        extends = self.path.name.startswith(EXTENSION) and (self.path.parent / "run.json").exists()
-        return (self.path.parent if extends else self.path) / "log.txt"
+        return (self.path.parent if self.is_extension else self.path) / "log.txt"
+
+    def has_begun(self) -> bool:
+        """A folder with nothing but jobs, copied from other runs, has not."""
+        return (self.path / "run.json").exists()
 
     def record(self) -> RunRecord:
         path = self.path / "run.json"
@@ -154,7 +173,7 @@ class RunFolder:
                 f"Did you mean {' or '.join(inside)}?" if inside else "Give a folder that `repro run` made."
             )
             raise InputError(f"{self.path} is not a run: it has no run.json. {hint}")
-        return versioned(RunRecord, read_json(path), path)
+        return migrate.current(RunRecord, read_json(path), path)
 
     def recipe(self) -> StoredRecipe:
         path = self.path / "recipe.toml"
@@ -162,10 +181,12 @@ class RunFolder:
 
     def paper(self) -> PaperSnapshot:
         path = self.path / "paper.json"
-        return versioned(PaperSnapshot, read_json(path), path)
+        return migrate.current(PaperSnapshot, read_json(path), path)
 
     def image_digests(self) -> dict[str, str]:
-        return read_record(dict[str, str], self.path / "images.json")
+        """Return each image's hash, by its public name."""
+        stored = read_record(dict[str, str], self.path / "images.json")
+        return {public_name(name): digest for name, digest in stored.items()}
 
     def figures(self) -> Figures | None:
         return _record_if_there(Figures, self.path / "figures.json")
@@ -174,12 +195,34 @@ class RunFolder:
         return JobFolder(self.path / ("rows" if is_row else "models") / name / f"seed-{seed}")
 
     def own_jobs(self, record: RunRecord) -> list[JobFolder]:
-        """Those of the run's rows and seeds, begun or not."""
+        """Return the folders of the run's rows and seeds, begun or not."""
         names = [*record.models, *record.rows]
         return [self.job(name, seed, name in record.rows) for name in names for seed in record.seeds]
 
     def job_folders(self) -> list[JobFolder]:
-        """All that are there, whoever put them there."""
+        """Return all jobs that have begun, whoever put them there."""
         paths = (path for kind in JOB_KINDS for path in sorted(self.path.glob(f"{kind}/[!.]*/seed-*")))
         found = (JobFolder(path) for path in paths if re.fullmatch(r"seed-(0|[1-9][0-9]*)", path.name))
         return [folder for folder in found if folder.has_begun()]
+
+    def training_seconds(self) -> float:
+        return round(sum(folder.seconds() for folder in self.job_folders()), 1)
+
+    def leads_outside(self, path: Path) -> bool:
+        """Whether a symbolic link puts this path of the run somewhere else."""
+        return not path.resolve().is_relative_to(self.path.resolve())
+
+    def delete(self) -> None:
+        """Delete the files that repro wrote here, and no others. The caller holds the lock."""
+        paths = [path for pattern in WORKER_FILES for path in self.path.glob(f"workers/{pattern}")]
+        for folder in self.job_folders():
+            record = folder.record()
+            paths += [path for path in folder.outputs() if record and path.name in record.outputs]
+            paths += [folder.summary_file, folder.history_file, folder.checkpoint, folder.record_file]
+            paths += [folder.path / LOCK, self.path / "workers" / f"{folder.name}.{folder.seed}.txt"]
+        paths += [self.path / name for name in RUN_FILES.split()]
+        for path in (path for path in paths if not self.leads_outside(path)):
+            path.unlink(missing_ok=True)
+            for parent in path.relative_to(self.path).parents[:-1]:
+                with suppress(OSError):  # it holds something else
+                    (self.path / parent).rmdir()

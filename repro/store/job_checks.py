@@ -1,65 +1,55 @@
-"""Holds each job's folder to its own record, and that record to the run that it lies in."""
+"""The one check of stored jobs: does each have the key that its run asks for, and the files that it wrote?"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from repro.errors import InputError, refuse_any
+from repro.errors import refuse_any
 from repro.files import file_digest
-from repro.recipe import describe_value, flatten
-from repro.records import Record
-from repro.settings import is_path
-from repro.store.arrays import read_arrays
+from repro.recipe import describe_value
+from repro.settings import Recipe, setting
 from repro.store.folder import JobFolder, RunFolder
-from repro.store.records import JobRecord, job_digest
+from repro.store.records import Fingerprint, JobRecord, job_digest
 
-# These change no number of a job, but for train.epochs, which only says where it stops.
-FREE_SETTINGS = ("name", "rows", "data.name", "data.images", "train.epochs")
 NEXT_STEP = (
-    "Undo the change, or move that job's folder away. "
-    "If only a job's outputs have changed, delete its summary.json, and `repro run` makes them again."
+    "Undo the change, choose another --out, or move that job's folder away. A variant sets other settings "
+    "beside the old ones. If only a job's outputs have changed, delete its summary.json, and `repro run` "
+    "makes them again."
 )
 
 
-class _ModelHeader(Record):
-    """What every model.npz says of its origin."""
-
-    job: str
-    seed: int
-    recipe: dict[str, Any]
-    weights: str
-
-
-def binding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat = flatten(settings)
-    return {key: flat[key] for key in sorted(flat) if key not in FREE_SETTINGS and not is_path(key)}
-
-
-def _foreign(
-    folder: JobFolder,
-    origin: JobRecord | _ModelHeader,
-    settings: Mapping[str, Any],
-    inputs: Mapping[str, str],
-) -> Iterator[str]:
+def _changed_settings(record: JobRecord, wanted: Mapping[str, Any], binds: str) -> Iterator[str]:
     """Only the job's own keys are looked at, since a later version may add settings."""
-    if (origin.job, origin.seed) != (folder.name, folder.seed):
-        yield f"it holds {origin.job}, seed {origin.seed}"
-    made_with, read = (
-        (origin.settings, origin.inputs)
-        if isinstance(origin, JobRecord)
-        else (binding_settings(origin.recipe), {"weights": origin.weights})
-    )
-    for key, value in made_with.items():
-        if value != (now := settings.get(key)):
+    for key, value in record.settings.items():
+        line, now = setting(key), wanted.get(key)
+        same = value == now or (value in line.alike and now in line.alike)
+        if not same and line.binds == binds and line.is_read_by(record.of or record.job):
             yield f"it was made with {key} = {describe_value(value)}, and the run has {describe_value(now)}"
-    for name, digest in read.items():
-        if inputs.get(name, digest) != digest:
-            yield f"it was made from other inputs: {name} has the hash {digest[:12]}, not {inputs[name][:12]}"
 
 
-def _changed_outputs(folder: JobFolder, record: JobRecord, with_models: bool) -> Iterator[str]:
+def _key_problems(
+    record: JobRecord, recipe: Recipe, inputs: Mapping[str, str], network: Fingerprint | None
+) -> Iterator[str]:
+    """Name each difference between what the job has read and what the run would give it."""
+    wanted, variant = recipe.settings_of(record.job), recipe.variants.get(record.job)
+    if record.of != (variant and variant.of):
+        yield f"it is {f'a variant of {record.of}' if record.of else 'no variant'}, unlike in the recipe"
+    elif variant and variant.trains == (record.needs == record.of):
+        yield f"it {'has no' if variant.trains else 'has a'} model of its own, unlike in the recipe"
+    yield from _changed_settings(record, wanted, "train")
+    changed = [name for name, digest in record.inputs.items() if inputs.get(name, digest) != digest]
+    for name in changed:
+        hashes = f"{record.inputs[name][:12]}, not {inputs[name][:12]}"
+        yield f"it was made from other inputs: {name} has the hash {hashes}"
+    if changed:
+        yield from _changed_settings(record, wanted, "inputs")
+    if network and not network.matches(record.network):
+        yield "it was trained with another network: the code now computes something else"
+
+
+def _output_problems(folder: JobFolder, record: JobRecord, with_models: bool) -> Iterator[str]:
     """A model may be left out to save space, and statistics are made again."""
     present = {path.name: path for path in folder.outputs()}
-    for name in record.outputs.keys() - present.keys() - {folder.model.name}:
+    for name in sorted(record.outputs.keys() - present.keys() - {folder.model.name}):
         if not name.startswith("statistics."):
             yield f"{name} is missing"
     for name, path in present.items():
@@ -67,58 +57,48 @@ def _changed_outputs(folder: JobFolder, record: JobRecord, with_models: bool) ->
             yield f"{name} is not the file that this job wrote"
 
 
-def _problems(
-    folder: JobFolder, settings: Mapping[str, Any], inputs: Mapping[str, str], with_models: bool
-) -> Iterator[str]:
-    record, summary, bound = folder.record(), folder.stored_summary(), binding_settings(settings)
-    if (trained := len(folder.history())) > (allowed := settings["train"]["epochs"]):
-        yield f"it was trained for {trained} epochs, and the run has train.epochs = {allowed}"
-    if record:
-        if record.digest != job_digest(record.settings, record.inputs):
-            yield "job.json has been changed"
-        yield from _foreign(folder, record, bound, inputs)
-        yield from sorted(_changed_outputs(folder, record, with_models)) if summary else ()
-        return
-    if summary and summary.job_digest:
-        yield "job.json is missing"
-    if summary and summary.seed != folder.seed:
-        yield f"it holds seed {summary.seed}"
-    if summary and with_models and folder.model.exists():
-        try:
-            yield from _foreign(folder, read_arrays(folder.model, _ModelHeader, "")[1], bound, inputs)
-        except InputError as error:
-            yield str(error).strip()
-    for language in summary.test if summary else ():
-        captions, scored = folder.captions_file(language), folder.statistics_file(language).exists()
-        if scored and not (
-            captions.exists() and file_digest(captions) == folder.statistics(language).captions_sha256
-        ):
-            yield f"{captions.name} is not the file that was scored"
+def _upstream_problems(run: RunFolder, record: JobRecord, recipe: Recipe) -> Iterator[str]:
+    """In an extension, more epochs may change an upstream model, and its rows then start anew."""
+    if record.needs and not run.is_extension:
+        upstream = run.job(record.needs, record.seed, is_row=record.needs == record.of)
+        summary = upstream.summary(recipe.settings_of(record.needs)["train.epochs"])
+        if summary and summary.parameters_digest != record.builds_on:
+            yield f"it builds on another model than that in {upstream.label}"
 
 
 def job_problems(
-    run: RunFolder, settings: Mapping[str, Any], inputs: Mapping[str, str], with_models: bool = True
+    run: RunFolder,
+    recipe: Recipe,
+    inputs: Mapping[str, str],
+    networks: Mapping[str, Fingerprint],
+    with_models: bool = True,
 ) -> list[str]:
-    """`settings` and `inputs` are the run's."""
-    return [
-        f"{folder.label}: {problem}"
-        for folder in run.job_folders()
-        for problem in _problems(folder, settings, inputs, with_models)
-    ]
+    """Hold every job in the folder to the recipe, the inputs' hashes and the networks' fingerprints."""
+
+    def problems_of(folder: JobFolder) -> Iterator[str]:
+        record, epochs = folder.record(), recipe.settings_of(folder.name)["train.epochs"]
+        if not record:
+            yield "job.json is missing"
+            return
+        if (record.job, record.seed) != (folder.name, folder.seed):
+            yield f"it holds {record.job}, seed {record.seed}"
+        if record.digest != job_digest(record.settings, record.inputs):
+            yield "job.json has been changed"
+        if (trained := len(folder.history())) > epochs:
+            yield f"it was trained for {trained} epochs, and the run has train.epochs = {epochs}"
+        yield from _key_problems(record, recipe, inputs, networks.get(folder.name))
+        if summary := folder.summary():
+            yield from _output_problems(folder, record, with_models)
+            if summary.epochs_allowed == epochs:
+                yield from _upstream_problems(run, record, recipe)
+
+    return [f"{folder.label}: {problem}" for folder in run.job_folders() for problem in problems_of(folder)]
 
 
 def stored_run_problems(run: RunFolder, with_models: bool) -> list[str]:
-    """For a run that is only read. `repro run` would train a row again whose upstream model has changed."""
-    record, recipe = run.record(), run.recipe()
-    problems = job_problems(run, recipe.settings(), record.inputs, with_models)
-    upstream_of = {line.row: line.builds_on for line in run.paper().table}
-    for folder in run.job_folders():
-        summary, job = folder.summary(recipe.train.epochs), folder.record()
-        if summary and (needs := job.needs if job else upstream_of.get(folder.name)):
-            upstream = run.job(needs, folder.seed, needs in record.rows)
-            if (found := upstream.stored_summary()) and found.parameters_digest != summary.builds_on:
-                problems.append(f"{folder.label}: it builds on another model than that in {upstream.label}")
-    return problems
+    """Hold the jobs of a run that is only read to the run's own records."""
+    record = run.record()
+    return job_problems(run, run.recipe(), record.inputs, record.networks, with_models)
 
 
 def refuse_jobs(run: RunFolder, problems: list[str]) -> None:

@@ -1,6 +1,6 @@
 """paper.json: the paper's table and claims, and the rule for verdicts, as they were when the run began."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, Strict
 
@@ -46,7 +46,16 @@ class Line(Record):
     row: JobName
     language: JobName
     reported: dict[MetricName, float]
-    builds_on: str | None = None  # the model that the row shares with others
+    builds_on: str | None  # the model that the row shares with others
+
+
+class VariantLine(Record):
+    row: JobName
+    of: JobName
+    language: JobName
+    settings: dict[str, Any]  # by dotted key, those that it sets
+    trains: bool  # false if it decodes with its base's model
+    builds_on: str | None  # the model that it shares with its base
 
 
 class _Claim(Record):
@@ -86,6 +95,8 @@ Claim = Annotated[BeatsClaim | WinsClaim | ParametersClaim, Field(discriminator=
 class PaperSnapshot(PaperFacts):
     format: int
     table: Annotated[list[Line], Field(min_length=1)]
+    models: list[Line]  # those that are no rows
+    variants: list[VariantLine]
     claims: list[Claim]
     rule: Rule
 

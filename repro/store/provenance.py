@@ -75,4 +75,6 @@ def conditions(chainer_version: str, gpu_name: str | None) -> Conditions:
         precision=precision(),
         threads=blas_threads(),
         blas=_blas(),
+        ops=None,
+        self_check=None,
     )

@@ -1,8 +1,6 @@
-"""The records of a run and of its jobs. docs/formats.md says which file holds which.
+"""The records of a run and of its jobs. docs/formats.md says which file holds which."""
 
-A field with a default is absent from the files of some released version.
-"""
-
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -13,7 +11,7 @@ from repro.files import value_digest
 from repro.metrics.registry import MetricName, check_statistics
 from repro.records import Record
 
-FORMAT = 1
+FORMAT = 2
 Ops = Literal["fused", "stock"]
 JobName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]  # it names a folder
 ImageId = int | str
@@ -39,15 +37,15 @@ class Conditions(Record):
     started: str
     commit: str | None
     code: str
+    changed_files: list[str]  # those that differ from the commit, tracked or not
     versions: dict[str, str]
+    packages: list[str]  # all that were installed, as pip takes them
     hardware: Hardware
-    precision: Literal["float32", "tf32"] = "float32"
-    threads: int | None = None  # for each job; None under Slurm
-    blas: str | None = None
-    ops: Ops | None = None  # None if each job chose for itself, or there was none to do
-    self_check: SelfCheck | None = None
-    packages: list[str] | None = None  # all that were installed, as pip takes them
-    diff: str = ""  # of the code, against the commit
+    precision: Literal["float32", "tf32"]
+    threads: int | None  # for each job; None under Slurm
+    blas: str | None
+    ops: Ops | None  # None if each job chose for itself, or there was none to do
+    self_check: SelfCheck | None
 
 
 class Attempt(Conditions):
@@ -60,8 +58,23 @@ class JobAttempt(Conditions):
     """One process that worked on a job."""
 
     device: str
+    features: str  # what made them, and a hash of the first few
     seconds: float  # up to its last finished epoch, or its end
     epochs: list[int]
+
+
+class Fingerprint(Record):
+    """What a network computes, as experiment/fingerprint.py measures it."""
+
+    shapes: str  # a hash of the parameters' shapes
+    values: list[float]
+
+    def matches(self, other: "Fingerprint") -> bool:
+        """Whether the two agree but for rounding, which differs between processors."""
+        return (self.shapes, len(self.values)) == (other.shapes, len(other.values)) and all(
+            math.isclose(ours, theirs, rel_tol=2e-5)
+            for ours, theirs in zip(self.values, other.values, strict=True)
+        )
 
 
 def job_digest(settings: Mapping[str, Any], inputs: Mapping[str, str]) -> str:
@@ -69,19 +82,21 @@ def job_digest(settings: Mapping[str, Any], inputs: Mapping[str, str]) -> str:
 
 
 class JobRecord(Record):
-    """job.json: what made the files beside it."""
+    """job.json: the job's identity, and what made the files beside it."""
 
     format: int
     job: str
+    of: str | None  # a variant's base
     seed: int
-    digest: str  # of the next two
-    settings: dict[str, Any]  # by dotted key
+    settings: dict[str, Any]  # by dotted key. The table of settings says which of them bind this job
     inputs: Inputs
+    digest: str  # of those two. The checkpoint names its job by it
+    network: Fingerprint
     needs: JobName | None
     builds_on: str  # that job's parameters_digest, or ""
     outputs: dict[str, str]  # by a file's name, its sha256
     attempts: Annotated[list[JobAttempt], Field(min_length=1)]
-    begun_without_record: bool
+    notes: list[str]  # what a reader should know of this record
 
 
 class DataCheck(Record):
@@ -102,8 +117,9 @@ class RunRecord(Attempt):
     rows: list[JobName]
     models: list[JobName]  # the jobs that are no rows
     inputs: Inputs
-    data_name: str | None = None  # what tables call the data; None for data.name
-    tokenizer_version: TokenizerVersion = 1
+    networks: dict[str, Fingerprint]  # by job
+    data_name: str  # what tables call the data
+    tokenizer_version: TokenizerVersion
     not_comparable: list[str]
     footnotes: list[str]
     data_checks: list[DataCheck]
@@ -121,7 +137,7 @@ class Epoch(Record):
     losses: dict[str, float]
     validation: dict[str, float]
     seconds: float
-    ops: Ops = "fused"
+    ops: Ops
 
     @field_validator("validation")
     @classmethod
@@ -149,32 +165,30 @@ class CaptionCounts(Record):
 
 
 class JobSummary(Record):
-    """summary.json."""
+    """summary.json. It is written last, and so marks a finished job."""
 
-    seed: int
+    format: int
     selected_epoch: int
     epochs_run: int
     epochs_allowed: int
     parameters: PositiveInt
     parameters_digest: str
-    builds_on: str  # the upstream model's parameters_digest, or ""
     vocabulary: int
     test: dict[str, CaptionCounts]  # by language
-    test_losses: dict[str, float] = Field(default_factory=dict)
-    ops: Ops = "fused"
-    self_check: SelfCheck | None = None
-    job_digest: str | None = None  # as in job.json
+    test_losses: dict[str, float]
+    ops: Ops
+    self_check: SelfCheck | None
 
 
-Variant = Literal["wrong-images", "true-english", "native-meteor"]
-VariantScores = dict[Variant, dict[MetricName, float]]
+VariantScores = dict[str, dict[MetricName, float]]  # by a diagnostic's name
 
 
 class StatisticsFile(Record):
     """statistics.LANGUAGE.json."""
 
     format: int
-    captions_sha256: str
+    captions_sha256: str  # with the next, the key of the score stage
+    settings: dict[str, Any]  # those of [score]
     signature: str
     diagnostics: VariantScores
     image_ids: Annotated[list[ImageId], Field(min_length=1)]

@@ -1,18 +1,17 @@
-"""What a run has measured so far, read from its folder."""
+"""What a run has measured so far, and what made it, read from its folder."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from repro.errors import InputError
-from repro.store.folder import MADE_AGAIN, RunFolder
-from repro.store.origins import Origins
-from repro.store.records import Epoch, JobSummary, VariantScores
+from repro.store.folder import MADE_AGAIN, JobFolder, RunFolder
+from repro.store.records import Conditions, Epoch, JobSummary, VariantScores
 
 
 @dataclass
 class Measured:
-    """One row in one language. Each list has an entry for every seed that is scored."""
+    """One job in one language. Each list has an entry for every seed that is scored."""
 
     image_ids: list[str] = field(default_factory=list)  # sorted, so that equal test sets line up
     signature: str = ""
@@ -24,57 +23,96 @@ class Measured:
     histories: list[list[Epoch]] = field(default_factory=list)
 
 
-def _names(diagnostics: VariantScores) -> set[tuple[str, str]]:
-    return {(variant, metric) for variant, scores in diagnostics.items() for metric in scores}
+def _names(diagnostics: VariantScores) -> set[str]:
+    return {f"{name}.{metric}" for name, scores in diagnostics.items() for metric in scores}
+
+
+def _code_name(attempt: Conditions) -> str:
+    if attempt.commit is None:
+        return f"an unknown commit (code {attempt.code})"
+    if attempt.commit.endswith("-dirty"):
+        return f"commit {attempt.commit[:12]} with changed code ({attempt.code})"
+    return f"commit {attempt.commit[:12]}"
 
 
 class Results:
-    def __init__(self, run: RunFolder) -> None:
-        self.run, self.record, self.recipe, self.paper = run, run.record(), run.recipe(), run.paper()
-        self.origins = Origins.of(run, self.record)
+    def __init__(self, run: RunFolder, with_scores: bool = True) -> None:
+        self.run = run
+        self.record = run.record()
+        self.recipe = run.recipe()
+        self.paper = run.paper()
+        self.jobs = run.own_jobs(self.record)
+        self.job_records = [record for folder in self.jobs if (record := folder.record())]
+        attempts: list[Conditions] = [attempt for job in self.job_records for attempt in job.attempts]
+        self.attempts = sorted(attempts or self.record.attempts, key=lambda attempt: attempt.started)
         self.measured: dict[tuple[str, str], Measured] = {}
-        for line in self.paper.table:
-            for seed in self.record.seeds:
-                self._read(line.row, line.language, seed)
+        lines = [(line.row, line.language) for line in [*self.paper.table, *self.paper.models]]
+        lines += [(line.row, line.language) for line in self.paper.variants]
+        for name, language in lines if with_scores else ():
+            for folder in self.jobs:
+                if folder.name == name:
+                    self._read(folder, language)
 
-    def _read(self, row: str, language: str, seed: int) -> None:
-        folder = self.run.job(row, seed)
-        summary, path = folder.summary(self.recipe.train.epochs), folder.statistics_file(language)
+    def summary(self, folder: JobFolder) -> JobSummary | None:
+        """Return None unless the job has finished all the epochs that the run gives it."""
+        return folder.summary(self.recipe.settings_of(folder.name)["train.epochs"])
+
+    def _history(self, folder: JobFolder) -> list[Epoch]:
+        """Return the epochs behind a job's captions. A variant that trains nothing has its base's."""
+        variant = self.recipe.variants.get(folder.name)
+        trained = self.run.job(variant.of, folder.seed) if variant and not variant.trains else folder
+        return trained.history()
+
+    def _read(self, folder: JobFolder, language: str) -> None:
+        summary = self.summary(folder)
         if summary and language not in summary.test:
             raise InputError(f"{folder.summary_file} lacks test.{language}. {MADE_AGAIN}")
-        if not summary or not path.exists():
+        if not summary or not (stored := folder.statistics(language)):
             return
-        stored = folder.statistics(language)
         ids = [str(id) for id in stored.image_ids]
         order = np.argsort(ids)
         statistics = {name: np.array(values, float)[order] for name, values in stored.statistics.items()}
-        measured = self.measured.setdefault((row, language), Measured(sorted(ids), stored.signature))
-        measured.seeds.append(seed)
+        measured = self.measured.setdefault((folder.name, language), Measured(sorted(ids), stored.signature))
+        measured.seeds.append(folder.seed)
         measured.statistics.append(statistics)
         measured.diagnostics.append(stored.diagnostics)
         measured.summaries.append(summary)
         measured.captions.append(folder.captions(language))
-        measured.histories.append(folder.history())
-        for name, agrees in (
-            ("image_ids", sorted(ids) == measured.image_ids),
-            (
-                f"statistics ({', '.join(statistics.keys() ^ measured.statistics[0].keys())})",
-                statistics.keys() == measured.statistics[0].keys(),
-            ),
-            ("diagnostics", _names(stored.diagnostics) == _names(measured.diagnostics[0])),
+        measured.histories.append(self._history(folder))
+        for name, differing in (
+            ("image_ids", set(ids) ^ set(measured.image_ids)),
+            ("statistics", statistics.keys() ^ measured.statistics[0].keys()),
+            ("diagnostics", _names(stored.diagnostics) ^ _names(measured.diagnostics[0])),
         ):
-            if not agrees:
-                first = self.run.job(row, measured.seeds[0]).statistics_file(language)
+            if differing:
+                first = self.run.job(folder.name, measured.seeds[0], folder.is_row).statistics_file(language)
                 raise InputError(
-                    f"{first} and {path} do not list the same {name}. "
-                    "Delete both, and `repro run` will make them again."
+                    f"{first} and {folder.statistics_file(language)} do not list the same {name} "
+                    f"({', '.join(sorted(differing)[:4])}). Delete both, and `repro run` will make them again."
                 )
 
     def histories(self) -> dict[str, list[list[Epoch]]]:
-        """Each job's epochs, for each seed that has begun."""
-        record, histories = self.record, {}
-        for name in [*record.models, *record.rows]:
-            each = (self.run.job(name, seed, name in record.rows).history() for seed in record.seeds)
-            if found := [history for history in each if history]:
-                histories[name] = found
+        """Return each job's epochs, for each seed that has any."""
+        histories: dict[str, list[list[Epoch]]] = {}
+        for folder in self.jobs:
+            if history := folder.history():
+                histories.setdefault(folder.name, []).append(history)
         return histories
+
+    @property
+    def training_seconds(self) -> float:
+        return round(sum(attempt.seconds for job in self.job_records for attempt in job.attempts), 1)
+
+    @property
+    def changed_files(self) -> list[str]:
+        """The files that differed from their commit while any job was at work."""
+        return sorted({name for attempt in self.attempts for name in attempt.changed_files})
+
+    @property
+    def job_notes(self) -> list[str]:
+        notes = [note for job in self.job_records for note in job.notes]
+        return [f"{notes.count(note)} job(s) {note}" for note in dict.fromkeys(notes)]
+
+    def describe_code(self) -> str:
+        names = list(dict.fromkeys(map(_code_name, self.attempts)))
+        return names[0] if len(names) == 1 else f"the code changed on the way: {', then '.join(names)}"

@@ -16,7 +16,7 @@ AS_A_PATCH = ("--no-color", "--no-ext-diff", "--binary", "--src-prefix=a/", "--d
 class Source(NamedTuple):
     code: str  # a hash of the package's Python files
     commit: str | None  # ends in "-dirty" if the code is not the commit's
-    diff: str = ""  # against the commit, as `git apply` takes it
+    changed_files: list[str]  # tracked or not. Their contents are recorded nowhere
 
 
 def code_digest() -> str:
@@ -26,27 +26,33 @@ def code_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
-def _git(*arguments: str, check: bool = True) -> str:
+def _git(*arguments: str) -> str:
     command = ["git", "-C", str(PACKAGE.parent), *arguments]
-    done = subprocess.run(command, capture_output=True, timeout=60, check=check)
-    return done.stdout.decode(errors="replace")
+    return subprocess.run(command, capture_output=True, timeout=60, check=True).stdout.decode(errors="replace")
+
+
+def diff() -> str:
+    """Return the changes to a checkout's tracked files, as `git apply` takes them. Elsewhere it is empty."""
+    return _git("diff", *AS_A_PATCH, "HEAD", "--", *PRODUCT) if (PACKAGE.parent / ".git").exists() else ""
 
 
 def _of_checkout() -> Source:
-    diff = _git("diff", *AS_A_PATCH, "HEAD", "--", *PRODUCT)
-    for new in _git("ls-files", "-z", "--others", "--exclude-standard", "--", *PRODUCT).split("\0")[:-1]:
-        diff += _git("diff", *AS_A_PATCH, "--no-index", "--", "/dev/null", new, check=False)  # exits 1
-    return Source(code_digest(), _git("rev-parse", "HEAD").strip() + "-dirty" * bool(diff), diff)
+    tracked = _git("diff", "-z", "--name-only", "HEAD", "--", *PRODUCT)
+    untracked = _git("ls-files", "-z", "--others", "--exclude-standard", "--", *PRODUCT)
+    changed = sorted((tracked + untracked).split("\0")[:-1])
+    commit = _git("rev-parse", "HEAD").strip()
+    return Source(code_digest(), f"{commit}-dirty" if changed else commit, changed)
 
 
 def source() -> Source:
     if (PACKAGE.parent / ".git").exists():
         with suppress(OSError, subprocess.SubprocessError):
             return _of_checkout()
+    code = code_digest()
     if not STAMP.exists():
-        return Source(code_digest(), None)
-    built, code = Source(*json.loads(STAMP.read_bytes())), code_digest()
-    return built if built.code == code else Source(code, built.commit and built.commit[:40] + "-dirty")
+        return Source(code, None, [])
+    built = Source(*json.loads(STAMP.read_bytes()))
+    return built if built.code == code else Source(code, built.commit and built.commit[:40] + "-dirty", [])
 
 
 if __name__ == "__main__":

@@ -2,23 +2,27 @@
 
 import fcntl
 import logging
+import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from repro.errors import USER_ERRORS, InputError, explain
 from repro.progress import log
-from repro.store.folder import RunFolder
+from repro.store.folder import LOCK, RunFolder
 
-LOCK = ".lock"
 SECONDS_FOR_LOCK = 0.5  # `is_locked` holds it for a moment
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder's lock. A folder that was made for this, and has stayed empty, is removed again."""
+    made = list(takewhile(lambda path: not path.exists(), [folder, *folder.parents]))
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK, timeout=SECONDS_FOR_LOCK)
     try:
@@ -30,6 +34,11 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        with suppress(OSError):
+            if made and list(folder.iterdir()) == [folder / LOCK]:
+                (folder / LOCK).unlink()
+                for path in made:
+                    path.rmdir()
         lock.release()
 
 
@@ -45,26 +54,6 @@ def is_locked(folder: Path) -> bool:
     return False
 
 
-class _Transcript(logging.Handler):
-    """Appends to a file, or without one keeps the lines."""
-
-    def __init__(self, path: Path | None = None) -> None:
-        super().__init__()
-        self.path = path
-        self.lines: list[str] = []
-        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-
-    def write(self, line: str) -> None:
-        if self.path is None:
-            self.lines.append(line)
-            return
-        with suppress(OSError), self.path.open("a", encoding="utf-8", errors="replace") as stream:
-            stream.write(line + "\n")
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.write(self.format(record))
-
-
 @contextmanager
 def _listening(handler: logging.Handler) -> Iterator[None]:
     log.addHandler(handler)
@@ -75,10 +64,11 @@ def _listening(handler: logging.Handler) -> Iterator[None]:
 
 
 @contextmanager
-def keeping_lines() -> Iterator[list[str]]:
-    """For what is logged before the run has a folder."""
-    with _listening(handler := _Transcript()):
-        yield handler.lines
+def buffered_log() -> Iterator[list[logging.LogRecord]]:
+    """Keep what is logged before the run has a log file."""
+    handler = BufferingHandler(capacity=sys.maxsize)
+    with _listening(handler):
+        yield handler.buffer
 
 
 def _cause(error: BaseException) -> str:
@@ -90,13 +80,21 @@ def _cause(error: BaseException) -> str:
 
 
 @contextmanager
-def logging_to(run: RunFolder, earlier: Sequence[str] = (), who: str = "the run") -> Iterator[None]:
-    handler = _Transcript(run.log)
+def logging_to(
+    run: RunFolder, earlier: Sequence[logging.LogRecord] = (), who: str = "the run"
+) -> Iterator[None]:
+    """Append the earlier lines to the run's log, then all that is logged, and the cause of a failure."""
+    logging.raiseExceptions = False  # on a full disk, the error to show is that of the work
+    handler = logging.FileHandler(run.log, encoding="utf-8", errors="replace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     for line in earlier:
-        handler.write(line)
+        handler.emit(line)
     try:
         with _listening(handler):
             yield
     except BaseException as error:  # the caller tells the terminal
         handler.emit(logging.makeLogRecord({"levelname": "ERROR", "msg": f"{who} stopped: {_cause(error)}"}))
         raise
+    finally:
+        with suppress(OSError):
+            handler.close()

@@ -4,18 +4,19 @@ The parameters and Adam's two moments are each one flat array, in the order of t
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from pathlib import Path
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
 from repro.errors import InputError
+from repro.files import json_text, write_text
 from repro.framework import Optimizer, chainer
 from repro.models.parameters import load_parameters, parameter_arrays
 from repro.records import Record
 from repro.store.arrays import read_arrays, write_arrays
+from repro.store.folder import JobFolder
 from repro.store.records import FORMAT, Epoch
 
 MOMENTS = ("m", "v")
@@ -27,35 +28,41 @@ class CheckpointHeader(Record):
     layout: dict[str, list[int]]  # the parameters' names and shapes
     steps: PositiveInt
     history: Annotated[list[Epoch], Field(min_length=1)]
-    owner: str | None = None  # the job, its seed, and the digest of its settings and inputs
+    owner: str | None  # the job, its seed, and the digest in its job.json
 
 
 def flat_state(optimizer: Optimizer) -> dict[str, np.ndarray]:
-    """Copies on the host."""
-    parameters, serializer = (
-        parameter_arrays(optimizer.target),
-        chainer.serializers.DictionarySerializer(path="/"),
-    )
+    """Copy the parameters and Adam's moments to the host."""
+    parameters = parameter_arrays(optimizer.target)
+    serializer = chainer.serializers.DictionarySerializer(path="/")
     serializer.save(optimizer)
-    parts = {key: [serializer.target[f"{name}/{key}"] for name in parameters] for key in MOMENTS}
-    parts = {"values": list(parameters.values()), **parts}
+    moments = {key: [serializer.target[f"{name}/{key}"] for name in parameters] for key in MOMENTS}
+    parts = {"values": list(parameters.values()), **moments}
     return {key: np.concatenate(arrays, axis=None) for key, arrays in parts.items()}
 
 
 class Checkpoint:
-    def __init__(self, path: Path, optimizer: Optimizer, owner: str) -> None:
-        self.path, self.optimizer, self.owner = path, optimizer, owner
+    """Saves an optimiser's state and the history into a job's folder, while training goes on."""
+
+    def __init__(self, folder: JobFolder, optimizer: Optimizer, owner: str) -> None:
+        self.folder = folder
+        self.path = folder.checkpoint
+        self.optimizer = optimizer
+        self.owner = owner
         self.layout = {name: list(p.shape) for name, p in sorted(optimizer.target.namedparams())}
         self.history: list[Epoch] = []
         self.selected = np.empty(0, np.float32)  # the parameters after the best epoch
+        self.writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
     @property
     def best_epoch(self) -> int:
         """The earliest wins a tie."""
         return max(self.history, key=lambda entry: entry.cider).epoch
 
-    def add_epoch(self, entry: Epoch) -> Callable[[], None]:
-        """Copies the state. What is returned writes the file, and may run while training goes on."""
+    def add_epoch(self, entry: Epoch, when_saved: Callable[[Epoch], None]) -> None:
+        """Copy the state, and let the writer's thread save it."""
+        self.check_writer(wait=True)
         self.history.append(entry)
         arrays = flat_state(self.optimizer)
         if self.best_epoch == entry.epoch:
@@ -65,7 +72,22 @@ class Checkpoint:
         header = CheckpointHeader(
             format=FORMAT, layout=self.layout, steps=self.optimizer.t, history=self.history, owner=self.owner
         )
-        return partial(write_arrays, self.path, arrays, header)
+
+        def save() -> None:
+            write_arrays(self.path, arrays, header)
+            self.write_history()
+            when_saved(entry)
+
+        self._writing = self.writer.submit(save)
+
+    def check_writer(self, wait: bool) -> None:
+        """Raise the error with which the last save has failed, if it has."""
+        if self._writing and (wait or self._writing.done()):
+            self._writing.result()
+
+    def write_history(self) -> None:
+        lines = (json_text(entry.as_json(), indent=None) for entry in self.history)
+        write_text(self.folder.history_file, "".join(lines))
 
     def _flat(self, arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray:
         size = self.optimizer.target.count_params()

@@ -1,6 +1,5 @@
 """What the training loop needs to know about a model and its data."""
 
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,15 +16,6 @@ class Example(NamedTuple):
 
 
 Batch = list[Example]
-
-
-def job_title(job: str, seed: int) -> str:
-    return f"{job}, seed {seed}"
-
-
-def random_stream(seed: int, job: str, epoch: int) -> np.random.Generator:
-    """Epoch 0 draws the start values. No stream depends on what ran before, so resuming changes nothing."""
-    return np.random.default_rng([seed, zlib.crc32(job.encode()), epoch])
 
 
 def shuffled_batches(examples: Sequence[Example], size: int, random: np.random.Generator) -> list[Batch]:

@@ -9,12 +9,13 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from repro.backend import Backend
 from repro.data.pixels import Warn, load_pixels
 from repro.errors import InputError, listed, refuse_any
 from repro.files import remove_unfinished, value_digest
-from repro.framework import Chain
+from repro.framework import CPU, Chain, Device
 from repro.npz import read_npz
 from repro.processes import blas_threads, thread_pool
 from repro.progress import log, progress_bar
@@ -29,11 +30,42 @@ IMAGES_PER_BATCH = 32
 STORED = "stored"  # stands for the weights' hash when features come from files
 
 
-def feature_fingerprint(vision: Vision, weights_digest: str) -> str:
-    """Equal fingerprints mean equal features for equal images."""
-    preprocessing = vision.model_dump(exclude={"weights", "features"})
-    preprocessing |= {"precision": "tf32"} if precision() == "tf32" else {}
-    return value_digest({"version": 1, "weights": weights_digest, **preprocessing})
+def feature_maker(ops: str, device: Device) -> str:
+    """Name the code and the kind of device that extract features. Each rounds in its own way."""
+    return f"{ops} on cpu" if device == CPU else f"{ops} on gpu in {precision()}"
+
+
+def _probe_picture(mode: str) -> bytes:
+    """Return a small PNG whose sides differ, and in RGBA one that is partly transparent."""
+    pixels = (np.arange(40 * 56 * 4).reshape(40, 56, 4) ** 2 // 97 % 256).astype(np.uint8)
+    stream = io.BytesIO()
+    Image.fromarray(pixels).convert(mode).save(stream, "PNG")
+    return stream.getvalue()
+
+
+def probe_features(vision: Vision) -> list[float]:
+    """Measure what the preprocessing and the stock ResNet compute, on a fixed picture at a tiny size."""
+    tiny = vision.model_copy(update={"architecture": "resnet-small", "size": 32, "grid": 1, "features": ""})
+    pixels = load_pixels(_probe_picture("RGB"), "the probe", tiny)
+    features = Extractor(tiny, None, Backend(CPU)).unrounded(pixels[None])
+    return [float(features.mean()), float(features.std())]
+
+
+def feature_stores(vision: Vision, weights_digest: str) -> dict[str, FeatureStore]:
+    """Open the cache of each `feature_maker`. Within one, equal images have equal features."""
+    makers = [feature_maker(ops, device) for ops in ("fused", "stock") for device in (CPU, Device(0))]
+    pixels = load_pixels(_probe_picture("RGBA"), "the probe", vision)
+    key = {
+        "weights": weights_digest,
+        "shape": [vision.architecture, vision.size, vision.grid],
+        "preprocessing": [vision.resize, vision.exif],
+        "pixels": hashlib.sha256(pixels.tobytes()).hexdigest(),
+        "network": [f"{value:.3g}" for value in probe_features(vision)],  # too few digits to show rounding
+    }
+    return {
+        maker: FeatureStore(value_digest([key, "" if vision.features else maker]))
+        for maker in makers
+    }
 
 
 def storage_type(vision: Vision) -> type:

@@ -6,7 +6,6 @@ A folder holds the features of one extractor. Each shard is `<id>.npy`, its chec
 
 import zlib
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
@@ -30,13 +29,8 @@ def _checksum(path: Path) -> str:
 
 
 def _is_sound(shard: Path) -> bool:
-    """A shard from before there were checksums gets one now."""
     note = shard.with_suffix(".crc32")
-    if note.exists():
-        return note.read_bytes() == _checksum(shard).encode()
-    with suppress(PermissionError):
-        write_text(note, _checksum(shard))
-    return True
+    return note.exists() and note.read_bytes() == _checksum(shard).encode()
 
 
 class FeatureStore:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping
 from itertools import permutations
 
-import numpy as np
-
 from repro.data.corpus import Dataset
 from repro.data.multi30k import needed_files
 from repro.data.vocabulary import UNKNOWN_2017, Vocabulary, frequent_words
@@ -21,14 +19,17 @@ class ArtificialTokensPaper(Paper):
     name = "artificial-tokens"
     recipe_type = TokensRecipe
     reported_type = Reported[LoggedCounts]
+    probes = [["model.units=6", "train.batch_size=4"]]  # noqa: RUF012
 
-    def jobs(self, recipe: TokensRecipe) -> dict[str, Job]:
-        known, jobs = recipe.data.languages, {}
-        for row in [*known, "+".join(known), *recipe.rows]:
+    def jobs(self, recipe: TokensRecipe, seed: int) -> dict[str, Job]:
+        known = recipe.data.languages
+        jobs = {}
+        for row in [*known, "+".join(known), *recipe.rows, *(each.of for each in recipe.variants.values())]:
             languages = row.split("+")
             if languages == [language for language in known if language in languages]:
                 whole = recipe.multilingual.whole_files if len(languages) > 1 else []
-                jobs[row] = Job(row, {each: each + WHOLE * (each in whole) for each in languages})
+                tests = {each: each + WHOLE if each in whole else each for each in languages}
+                jobs[row] = Job(row, seed, recipe, ShowAndTell, tests)
         return jobs
 
     def text_files(self, recipe: TokensRecipe, keys: Collection[str]) -> list[list[str]]:
@@ -41,7 +42,7 @@ class ArtificialTokensPaper(Paper):
 
     def read(self, recipe: TokensRecipe, keys: Collection[str], source: CorpusSource) -> Corpus:
         corpus = read_corpus(recipe, keys, source, self.reported.data)
-        for job in self.jobs(recipe).values():
+        for job in self.jobs(recipe, seed=0).values():
             if set(job.datasets) <= set(keys):
                 for tested, trained in permutations((corpus.datasets[key] for key in job.datasets), 2):
                     if seen := len(tested.splits["test"].keys() & trained.splits["train"].keys()):
@@ -51,25 +52,15 @@ class ArtificialTokensPaper(Paper):
                         )
         return corpus
 
-    def vocabularies(
-        self, recipe: TokensRecipe, job: Job, datasets: Mapping[str, Dataset]
-    ) -> dict[str, Vocabulary]:
+    def vocabularies(self, job: Job, datasets: Mapping[str, Dataset]) -> dict[str, Vocabulary]:
         """Each language has its own cut-off. Equal words then share an id."""
-        each = (
-            frequent_words(datasets[key].training_captions(), recipe.text.min_count) for key in job.datasets
-        )
+        min_count = job.recipe.text.min_count
+        each = (frequent_words(datasets[key].training_captions(), min_count) for key in job.datasets)
         starts = list(job.tests) if len(job.tests) > 1 else []
         return {"words": Vocabulary.build((word for words in each for word in words), UNKNOWN_2017, starts)}
 
-    def captioner(
-        self,
-        recipe: TokensRecipe,
-        job: Job,
-        vocabularies: dict[str, Vocabulary],
-        channels: int,
-        random: np.random.Generator,
-    ) -> MultilingualCaptioner:
-        network = ShowAndTell(len(vocabularies["words"]), channels, recipe.model.units, random)
+    def captioner(self, job: Job, vocabularies: dict[str, Vocabulary], channels: int) -> MultilingualCaptioner:
+        network = job.network(len(vocabularies["words"]), channels, job.recipe.model.units, job.random(0))
         return MultilingualCaptioner(network, vocabularies["words"], list(job.tests))
 
     def task(

@@ -2,19 +2,19 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from repro.settings import Count, Language, Recipe, Section, Split
+from repro.settings import Language, Recipe, Section, Split, Width
 
 EACH = "each"
 
 
 class ShuffledSplit(Split):
-    validation: Annotated[int, Field(ge=2)]
-    test: Annotated[int, Field(ge=2)]
+    validation: Annotated[int, Field(ge=2, le=1_000_000)]
+    test: Annotated[int, Field(ge=2, le=1_000_000)]
     order: Language  # the language whose file orders the images, or "each" for a split of its own
 
 
 class Model(Section):
-    units: Count
+    units: Width
 
 
 class Multilingual(Section):

@@ -44,8 +44,11 @@ def mixed_batches(
 
 class MultilingualTask(CaptionTask):
     def __init__(self, job: Job, captioner: MultilingualCaptioner, data: TrainingData) -> None:
-        self.captioner, self.network, self.data = captioner, captioner.network, data
-        self.recipe, vocabulary = data.recipe, captioner.vocabularies["words"]
+        self.captioner = captioner
+        self.network = captioner.network
+        self.data = data
+        self.recipe = job.recipe
+        vocabulary = captioner.vocabularies["words"]
         self.datasets = {language: data.datasets[key] for language, key in job.tests.items()}
         self.examples = {
             language: [

@@ -1,6 +1,6 @@
 """The six rows, and the two English models that they share."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from repro.data.corpus import Dataset
 from repro.data.multi30k import needed_files
 from repro.data.vocabulary import UNKNOWN, Vocabulary, frequent_words
+from repro.framework import Array
 from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Trans
 from repro.models.parameters import initialise_as_in_chainer
 from repro.papers.base import Corpus, CorpusSource, Job, Paper, TrainingData
 from repro.papers.cycle_attn.corpus import Multi30KCounts, read_corpus, task_and_language
 from repro.papers.cycle_attn.settings import CycleRecipe
-from repro.papers.cycle_attn.task import AttentionCaptioner, EnglishAidedTask, ImageTask
+from repro.papers.cycle_attn.task import AttentionCaptioner, EnglishAidedTask, ImageTask, entropy
 from repro.papers.reported import Reported
 from repro.store.figures import AttentionExample
 from repro.store.paper import Claim
@@ -22,31 +23,41 @@ from repro.store.paper import Claim
 class Row(NamedTuple):
     network: type[SoftAttn]
     english: str | None = None  # the model that writes its English
+    stream: str = ""  # the row whose initialisation, batches and dropout it shares
 
 
 ROWS = {
     "trans": Row(Trans, "english"),
     "soft-attn": Row(SoftAttn),
     "dual-attn": Row(DualAttn, "english"),
-    "cycle-attn": Row(CycleAttn, "english"),
+    "cycle-attn": Row(CycleAttn, "english", stream="dual-attn"),
     "dual-attn+": Row(DualAttn, "english+"),
-    "cycle-attn+": Row(CycleAttn, "english+"),
+    "cycle-attn+": Row(CycleAttn, "english+", stream="dual-attn+"),
 }
-FIGURE_ROWS, FIGURE_IMAGES = ("dual-attn+", "cycle-attn+"), 3
+FIGURE_ROWS = ("dual-attn+", "cycle-attn+"), ("dual-attn", "cycle-attn")  # the paper's, and else these
+FIGURE_IMAGES = 3
+TINY = ["model.units=6", "model.attention=5", "model.encoder=4", "vision.grid=2", "train.batch_size=4"]
 
 
 class CycleAttnPaper(Paper):
     name = "cycle-attn"
     recipe_type = CycleRecipe
     reported_type = Reported[Multi30KCounts]
+    probes = [  # noqa: RUF012
+        TINY,
+        [*TINY, "cycle.english=joint", "cycle.squared=true", "cycle.weight=2", "model.start_values=chainer"],
+    ]
 
-    def jobs(self, recipe: CycleRecipe) -> dict[str, Job]:
+    def jobs(self, recipe: CycleRecipe, seed: int) -> dict[str, Job]:
         helper, target = recipe.data.languages
         keys = {"english": helper, "english+": f"{helper}+"}
-        jobs = {name: Job(name, {helper: key}, is_row=False, kind="SoftAttn") for name, key in keys.items()}
-        for name, (network, english) in ROWS.items():
+        jobs = {
+            name: Job(name, seed, recipe, SoftAttn, {helper: key}, is_row=False) for name, key in keys.items()
+        }
+        for name, (network, english, stream) in ROWS.items():
             also_reads = (helper, keys[english]) if english else ()
-            jobs[name] = Job(name, {target: target}, also_reads, english, kind=network.__name__)
+            upstream = jobs[english] if english else None
+            jobs[name] = Job(name, seed, recipe, network, {target: target}, also_reads, upstream, stream)
         return jobs
 
     def text_files(self, recipe: CycleRecipe, keys: Collection[str]) -> list[list[str]]:
@@ -55,36 +66,32 @@ class CycleAttnPaper(Paper):
     def read(self, recipe: CycleRecipe, keys: Collection[str], source: CorpusSource) -> Corpus:
         return read_corpus(recipe, keys, source, self.reported.data)
 
-    def vocabularies(
-        self, recipe: CycleRecipe, job: Job, datasets: Mapping[str, Dataset]
-    ) -> dict[str, Vocabulary]:
+    def vocabularies(self, job: Job, datasets: Mapping[str, Dataset]) -> dict[str, Vocabulary]:
+        min_count = job.recipe.text.min_count
         return {
-            name: Vocabulary.build(
-                frequent_words(datasets[key].training_captions(), recipe.text.min_count), UNKNOWN
-            )
+            name: Vocabulary.build(frequent_words(datasets[key].training_captions(), min_count), UNKNOWN)
             for name, key in zip(("words", "encoder", "english"), job.datasets, strict=False)
         }
 
-    def captioner(
-        self,
-        recipe: CycleRecipe,
-        job: Job,
-        vocabularies: dict[str, Vocabulary],
-        channels: int,
-        random: np.random.Generator,
-    ) -> AttentionCaptioner:
-        model, languages = recipe.model, list(job.tests)
+    def captioner(self, job: Job, vocabularies: dict[str, Vocabulary], channels: int) -> AttentionCaptioner:
+        model, cycle = job.recipe.model, job.recipe.cycle
+        languages = list(job.tests)
         sizes = Sizes(channels, model.units, model.attention, model.encoder, len(vocabularies["words"]))
-        if job.needs:
+        if job.upstream:
+            languages += job.upstream.tests
             sizes = sizes._replace(
                 english_words=len(vocabularies["english"]), encoder_words=len(vocabularies["encoder"])
             )
-            languages.append(recipe.data.languages[0])
-        kind, cycle = ROWS[job.name].network if job.is_row else SoftAttn, recipe.cycle
-        options = (cycle.weight, cycle.squared, cycle.english) if kind is CycleAttn else ()
-        network = kind(sizes, model.dropout, random, *options)
+        random = job.random(0)
+        options = (cycle.weight, cycle.squared, cycle.english) if issubclass(job.network, CycleAttn) else ()
+        network = job.network(sizes, model.dropout, random, *options)
         if model.start_values == "chainer":
             initialise_as_in_chainer(network, random)
+        if job.upstream and job.upstream.recipe.model != model:  # a variant's English has its base's sizes
+            english = self.captioner(job.upstream, {"words": vocabularies["english"]}, channels)
+            del network.english
+            with network.init_scope():
+                network.english = english.network.decoder.copy("copy")
         return AttentionCaptioner(network, vocabularies, languages)
 
     def task(
@@ -94,40 +101,47 @@ class CycleAttnPaper(Paper):
         data: TrainingData,
         upstream: AttentionCaptioner | None,
     ) -> ImageTask:
-        if upstream is None:
-            return ImageTask(job, captioner, data)
-        return EnglishAidedTask(job, captioner, data, upstream)
+        if job.upstream:
+            return EnglishAidedTask(job, captioner, data, upstream)
+        return ImageTask(job, captioner, data)
 
     def claims(self, recipe: CycleRecipe) -> list[Claim]:
         return [claim.filled(language=recipe.data.languages[1]) for claim in self.reported.claims]
 
     def attention_examples(
         self,
-        data: TrainingData,
+        recipe: CycleRecipe,
+        datasets: Mapping[str, Dataset],
         load: Callable[[str], AttentionCaptioner | None],
-        random: np.random.Generator,
+        features: Callable[[Sequence[str]], Array],
     ) -> list[AttentionExample]:
-        """Fig. 3: where each model looks as it predicts the rarest known word of a German reference."""
-        models = {row: model for row in FIGURE_ROWS if (model := load(row))}
-        if not models:
+        """Fig. 3: where each model looks as it predicts one word of a German reference.
+
+        The word is the known one whose attention has the lowest entropy, added up over the models. So it is
+        one that they locate, and neither model has more say in the choice.
+        """
+        pairs = ({row: model for row in rows if (model := load(row))} for rows in FIGURE_ROWS)
+        if not (models := next(filter(None, pairs), None)):
             return []
-        recipe, language = data.recipe, data.recipe.data.languages[1]
-        test = data.datasets[language].splits["test"]
-        names = [list(test)[i] for i in random.permutation(len(test))[:FIGURE_IMAGES]]
-        grid = data.features[names]
-        examples = [
-            AttentionExample(
-                image=name, language=language, words=test[name][0], word=0, maps={}, thumbnail=None
+        language = recipe.data.languages[1]
+        test = datasets[language].splits["test"]
+        names = np.random.default_rng(0).permutation(list(test))[:FIGURE_IMAGES].tolist()
+        references = [test[name][0] for name in names]
+        grid = features(names)
+        maps = {
+            row: model.attention_maps(grid, language, references, recipe.decode)
+            for row, model in models.items()
+        }
+        vocabulary = next(iter(models.values())).vocabularies["words"]
+        examples = []
+        for image, (name, words) in enumerate(zip(names, references, strict=True)):
+            entropies = sum(entropy(weights[image, : len(words)]) for weights in maps.values())
+            unknown = vocabulary.encode(words, "")[1:-1] == vocabulary.unknown
+            word = int(np.where(unknown, np.inf, entropies).argmin())
+            shown = {row: each[image, word].astype(float).round(5).tolist() for row, each in maps.items()}
+            examples.append(
+                AttentionExample(
+                    image=name, language=language, words=words, word=word, maps=shown, thumbnail=None
+                )
             )
-            for name in names
-        ]
-        for row, model in models.items():
-            maps = model.attention_maps(
-                grid, language, [example.words for example in examples], recipe.decode
-            )
-            for example, weights in zip(examples, maps, strict=True):
-                ids = model.encode("words", example.words)
-                known = ids[1:-1] * (ids[1:-1] != model.vocabularies["words"].unknown)  # ids rise with rarity
-                example.word = int(known.argmax())
-                example.maps[row] = weights[example.word].astype(float).round(5).tolist()
         return examples

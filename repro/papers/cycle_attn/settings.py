@@ -4,13 +4,13 @@ from pydantic import Field, model_validator
 
 from repro.metrics.meteor import MODES
 from repro.models.cycle_attn import EnglishMode
-from repro.settings import Count, Recipe, Section
+from repro.settings import Recipe, Section, Width
 
 
 class Model(Section):
-    units: Count
-    attention: Count
-    encoder: Count  # in each direction
+    units: Width
+    attention: Width
+    encoder: Width  # in each direction
     dropout: Annotated[float, Field(ge=0, lt=1)]
     start_values: Literal["pytorch", "chainer"]
 

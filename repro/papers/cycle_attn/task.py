@@ -1,15 +1,17 @@
 """Training and decoding one model: an English one, or a row of the table."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy.special import entr
 
 from repro.data.vocabulary import Vocabulary
 from repro.framework import Array, Chain, Variable, chainer, to_host
 from repro.metrics.scoring import Validator
 from repro.models.attention import Memory
-from repro.models.cycle_attn import CycleAttn, SoftAttn, Texts
+from repro.models.cycle_attn import CycleAttn, SoftAttn, Texts, cycle_loss
 from repro.models.decoder import Decoder, Stepper
 from repro.papers.base import Captioner, CaptionTask, Job, TrainingData, Words
 from repro.progress import log
@@ -20,6 +22,11 @@ from repro.training.task import Batch, Example, shuffled_batches
 COLLAPSED = 0.5  # of the English decoder's CIDEr before the German training
 MOST_CACHED_BYTES = 1e9  # of English attention. Multi30K on a 14 x 14 grid takes 0.3 GB
 IMAGES_AT_ONCE = 32
+
+
+def entropy(attention: np.ndarray) -> np.ndarray:
+    """Return the entropy of each distribution along the last axis, in nats. It is 0 at padding."""
+    return entr(attention).sum(-1)
 
 
 class EnglishAttention:
@@ -116,12 +123,18 @@ class ImageTask(CaptionTask):
     captioner: AttentionCaptioner
 
     def __init__(self, job: Job, captioner: AttentionCaptioner, data: TrainingData) -> None:
-        self.captioner, self.network, self.data = captioner, captioner.network, data
-        self.job, self.recipe, self.dataset = job, data.recipe, data.datasets[job.datasets[0]]
-        self.examples = [
-            Example(name, captioner.encode("words", words)) for name, words in self.dataset.training_pairs()
-        ]
+        self.job = job
+        self.recipe = job.recipe
+        self.captioner = captioner
+        self.network = captioner.network
+        self.data = data
+        self.dataset = data.datasets[job.datasets[0]]
         self.validator = Validator(self.dataset.references("val"), self.recipe.score.protocol)
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        pairs = self.dataset.training_pairs()
+        return [Example(name, self.captioner.encode("words", words)) for name, words in pairs]
 
     def trainable(self) -> Chain:
         return self.network.trainable()
@@ -156,17 +169,17 @@ class EnglishAidedTask(ImageTask):
     """Trans, Dual-Attn and Cycle-Attn: trained on the true English caption, tested on the generated one."""
 
     def __init__(
-        self, job: Job, captioner: AttentionCaptioner, data: TrainingData, upstream: AttentionCaptioner
+        self, job: Job, captioner: AttentionCaptioner, data: TrainingData, upstream: AttentionCaptioner | None
     ) -> None:
         super().__init__(job, captioner, data)
         self.upstream = upstream
-        self.network.english.copyparams(upstream.network.decoder)
+        if upstream:
+            self.network.english.copyparams(upstream.network.decoder)
         self.sees_images = self.network.sees_image
         self.english_learns = self.trainable() is self.network
         self.translations, self.english_data = (data.datasets[key] for key in job.also_reads)
         self.english_validator = Validator(self.english_data.references("val"), self.recipe.score.protocol)
         self._generated: dict[str, Words] = {}
-        self.examples = self._with_english(self.examples)
 
     @cached_property
     def english_attention(self) -> EnglishAttention | None:
@@ -183,14 +196,19 @@ class EnglishAidedTask(ImageTask):
         attention = self.english_attention[images] if self.english_attention else None
         return self.network(features, Texts(target, source, english, attention), random)
 
-    def _with_english(self, examples: Sequence[Example]) -> list[Example]:
+    @cached_property
+    def examples(self) -> list[Example]:
         english: dict[str, Words] = dict(self.translations.training_pairs())
         if not self.sees_images and self.recipe.trans.trained_on == "generated-english":
             english = dict(zip(english, self._english(list(english)), strict=True))
         encode = self.captioner.encode
         return [
-            Example(name, caption, (encode("encoder", english[name]), encode("english", english[name])))
-            for name, caption, _ in examples
+            Example(
+                name,
+                encode("words", words),
+                (encode("encoder", english[name]), encode("english", english[name])),
+            )
+            for name, words in self.dataset.training_pairs()
             if name in english
         ]
 
@@ -203,9 +221,11 @@ class EnglishAidedTask(ImageTask):
 
     @cached_property
     def english_at_start(self) -> float:
+        """The upstream model's validation CIDEr, which a checkpoint's English decoder may have left."""
+        upstream = self.upstream or self.captioner
         captions = self.data.in_batches(
             self.english_data.images("val"),
-            lambda grid, _: self.upstream.given_english(grid, [], self.recipe.decode),
+            lambda grid, _: upstream.caption(grid, self.english_data.language, self.recipe.decode),
         )
         return self.english_validator([caption.text for caption in captions])
 
@@ -226,20 +246,43 @@ class EnglishAidedTask(ImageTask):
         true = [self.translations.splits["test"].get(name, [[]])[0] for name in self.dataset.images("test")]
         return super().test() | {(self.dataset.language, "true-english"): self._captions("test", true)}
 
-    def test_losses(self) -> dict[str, float]:
-        """Eq. 12 as in training, with the reference and the true English, as a mean over test images."""
+    def _attentions(self, images: Sequence[str]) -> list[np.ndarray]:
+        """Return Eq. 12's three attentions, given each test image's reference and its true English."""
         german, english = self.dataset.splits["test"], self.translations.splits["test"]
-        names, size = [name for name in german if name in english], self.recipe.train.batch_size
-        if not (self.sees_images and names):
+        target, source, helper = (
+            [self.captioner.encode(vocabulary, text[name][0]) for name in images]
+            for vocabulary, text in (("words", german), ("encoder", english), ("english", english))
+        )
+        with chainer.no_backprop_mode():
+            attentions = self.network.attentions(self.data.features[images], Texts(target, source, helper))
+        return [to_host(attention.array) for attention in attentions]
+
+    def test_losses(self) -> dict[str, float]:
+        """Measure Eq. 12 and its controls, as means over the test images.
+
+        Flat attention is close to everything, so a small distance alone shows no alignment. The controls are
+        each attention's entropy, the distance that uniform attention over the regions would have, and the
+        distance by way of another image's English attention.
+        """
+        names = [name for name in self.dataset.splits["test"] if name in self.translations.splits["test"]]
+        if not (self.sees_images and len(names) > 1):
             return {}
-        total, readers = 0.0, (("words", german), ("encoder", english), ("english", english))
-        for batch in (names[start : start + size] for start in range(0, len(names), size)):
-            target, source, helper = (
-                [self.captioner.encode(key, text[name][0]) for name in batch] for key, text in readers
-            )
-            texts = Texts(target, source, helper)
-            with chainer.no_backprop_mode():
-                total += len(batch) * float(
-                    self.network.cycle_distance(self.data.features[batch], texts).array
-                )
-        return {"cycle": total / len(names)}
+        totals: dict[str, float] = defaultdict(float)
+        for part in np.array_split(names, max(1, len(names) // IMAGES_AT_ONCE)):
+            direct, over_words, word_regions = self._attentions(part.tolist())
+            german_mask, english_mask = direct.any(-1), word_regions.any(-1)
+            uniform = (german_mask[:, :, None] * np.ones_like(direct)) / direct.shape[-1]
+            # The next image's English words, repeated or cut to this image's number of them.
+            steps = np.arange(english_mask.shape[1]) % np.roll(english_mask.sum(1), -1)[:, None]
+            other = np.take_along_axis(np.roll(word_regions, -1, axis=0), steps[:, :, None], axis=1)
+            measures = {
+                "cycle": cycle_loss(direct, over_words, word_regions, squared=False).array,
+                "cycle_uniform": cycle_loss(uniform, over_words, word_regions, squared=False).array,
+                "cycle_other_image": cycle_loss(direct, over_words, other, squared=False).array,
+                "entropy_regions": np.mean(entropy(direct).sum(1) / german_mask.sum(1)),
+                "entropy_words": np.mean(entropy(over_words).sum(1) / german_mask.sum(1)),
+                "entropy_english": np.mean(entropy(word_regions).sum(1) / english_mask.sum(1)),
+            }
+            for name, mean in measures.items():
+                totals[name] += float(mean) * len(part) / len(names)
+        return dict(totals)

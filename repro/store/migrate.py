@@ -1,0 +1,195 @@
+"""Turns the files of format 1 into today's records, in memory. No other module knows that format.
+
+Both releases of format 1 are covered. The first wrote no job.json, and fewer fields. Each file is upgraded
+by itself, since a run that has grown holds finished jobs of format 1 beside newer ones.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from repro.errors import InputError
+from repro.files import file_digest, read_json, read_text
+from repro.npz import read_npz
+from repro.recipe import read_toml
+from repro.records import RESTORE, Value, validated
+from repro.settings import flatten, setting
+from repro.store.networks import shipped_network
+from repro.store.records import FORMAT, job_digest
+
+Document = dict[str, Any]
+NOT_FROM_PIP = ("repro", "python", "chainer")
+NO_RECORD = "were begun before jobs kept a record of what made them, and are taken as they are."
+RENAMED_LINKS = {"/rightwards/": "/gru_forward/", "/leftwards/": "/gru_backward/"}
+
+
+def _conditions(old: Document) -> Document:
+    """Format 1 stored a diff of the code. Only the names of its files are kept."""
+    new = {"precision": "float32", "threads": None, "blas": None, "ops": None, "self_check": None} | old
+    new["changed_files"] = sorted(set(re.findall(r'(?m)^diff --git .* "?b/(.*?)"?$', new.pop("diff", ""))))
+    versions = (f"{name}=={version}" for name, version in old["versions"].items() if name not in NOT_FROM_PIP)
+    new["packages"] = old.get("packages") or list(versions)
+    return new
+
+
+def _network(paper: str, job: str) -> Document:
+    """Format 1 had no fingerprints, so its networks are taken to be the shipped ones."""
+    network = shipped_network(paper, job)
+    return network.as_json() if network else {"shapes": "unknown", "values": []}
+
+
+def _run(old: Document, path: Path) -> Document:
+    """The recipe is read only if it is there, since `repro run` can write it again."""
+    recipe_file = path.with_name("recipe.toml")
+    recipe = flatten(read_toml(recipe_file)) if recipe_file.exists() else {}
+    return {"tokenizer_version": 1, **_conditions(old)} | {
+        "attempts": [_conditions(attempt) for attempt in old["attempts"]],
+        "data_name": old.get("data_name") or recipe.get("data.name", ""),
+        "networks": {job: _network(recipe.get("paper", ""), job) for job in old["models"] + old["rows"]},
+    }
+
+
+def _paper(old: Document, path: Path) -> Document:
+    table = [{"builds_on": None} | line for line in old["table"]]
+    return {"same_test_images": False} | old | {"table": table, "models": [], "variants": []}
+
+
+def _epochs(folder: Path) -> list[Document]:
+    path = folder / "epochs.jsonl"
+    return [json.loads(line) for line in read_text(path).splitlines() if line] if path.exists() else []
+
+
+def _job(old: Document, path: Path) -> Document:
+    new = {key: value for key, value in old.items() if key != "begun_without_record"}
+    attempts = [_conditions(attempt) | {"features": "not recorded"} for attempt in old["attempts"]]
+    if old["begun_without_record"]:
+        recorded = {epoch for attempt in attempts for epoch in attempt["epochs"]}
+        earlier = [entry for entry in _epochs(path.parent) if entry["epoch"] not in recorded]
+        attempts[0]["seconds"] += sum(entry["seconds"] for entry in earlier)
+    return new | {
+        "of": None,
+        "network": _network(old["settings"]["paper"], old["job"]),
+        "attempts": attempts,
+        "notes": [NO_RECORD] if old["begun_without_record"] else [],
+    }
+
+
+def _summary(old: Document, path: Path) -> Document:
+    kept = {key: value for key, value in old.items() if key not in ("seed", "builds_on", "job_digest")}
+    return {"test_losses": {}, "ops": "fused", "self_check": None} | kept
+
+
+def _statistics(old: Document, path: Path) -> Document:
+    """What was scored can be read off the file itself."""
+    cleaning = re.findall(r"clean:(\w+)", old["signature"])[0]
+    settings = {
+        "protocol": {"ptb": "coco", "2017": "original", "none": "plain"}[cleaning],
+        "metrics": sorted(old["diagnostics"]["wrong-images"]),
+        "native_meteor": "native-meteor" in old["diagnostics"],
+    }
+    return old | {"settings": settings}
+
+
+def _renamed(name: str) -> str:
+    for old, new in RENAMED_LINKS.items():
+        name = name.replace(old, new)
+    return name
+
+
+def _checkpoint(old: Document, path: Path) -> Document:
+    """The new names sort as the old ones did, so the flat arrays keep their order."""
+    layout = {_renamed(name): shape for name, shape in old["layout"].items()}
+    return {"owner": None} | old | {"layout": layout, "history": [epoch(entry) for entry in old["history"]]}
+
+
+UPGRADES: dict[str, Callable[[Document, Path], Document]] = {
+    "RunRecord": _run,
+    "PaperSnapshot": _paper,
+    "JobRecord": _job,
+    "JobSummary": _summary,
+    "StatisticsFile": _statistics,
+    "CheckpointHeader": _checkpoint,
+}
+
+
+def epoch(entry: Any) -> Any:
+    """Upgrade a line of epochs.jsonl, which names no format."""
+    return entry | {"ops": entry.get("ops", "fused")} if isinstance(entry, dict) else entry
+
+
+def arrays(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {_renamed(name): array for name, array in stored.items()}
+
+
+def current(kind: type[Value], document: Any, path: Path, next_step: str = RESTORE) -> Value:
+    """Validate the document that was read from `path`, after upgrading it. A newer format is refused."""
+    version = document.get("format", 1) if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this repro reads up to {FORMAT}. Upgrade repro.")
+    if version == 1:
+        upgrade = UPGRADES.get(kind.__name__, lambda old, path: old)
+        try:
+            document = upgrade(document, path) | {"format": FORMAT}
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"{path} is not as it should be: {error!r}. {next_step}") from error
+    return validated(kind, document, path, next_step)
+
+
+def _job_from_its_files(folder: Path, run: Document, summary: Document) -> Document:
+    """The settings are those in the model, if that is there, and otherwise the run's."""
+    name, seed = folder.parent.name, int(folder.name.removeprefix("seed-"))
+    recipe, inputs = read_toml(folder.parents[2] / "recipe.toml"), run["inputs"]
+    made = {"job": name, "seed": summary.get("seed", seed), "recipe": recipe, "weights": inputs["weights"]}
+    if summary and (model := folder / "model.npz").exists():
+        made = json.loads(read_npz(model, model, RESTORE)["about"].tobytes())
+    settings = {
+        key: value
+        for key, value in flatten(made["recipe"]).items()
+        if setting(key).binds not in ("nothing", "path", "epochs")
+    }
+    inputs = inputs | {"weights": made["weights"]}
+
+    patterns = "epochs.jsonl", "model.npz", "test.*.json", "statistics.*.json", "summary.json"
+    outputs = {path.name: file_digest(path) for pattern in patterns for path in folder.glob(pattern)}
+    for path in folder.glob("statistics.*.json"):
+        outputs[path.name.replace("statistics", "test")] = read_json(path)["captions_sha256"]
+
+    upstream = folder / "builds_on.json"
+    builds_on = summary.get("builds_on") or (read_json(upstream) if upstream.exists() else "")
+    # That release's only upstream models were the English ones, and a row with a + had the one with a +.
+    needs = next((model for model in run["models"] if model.endswith("+") == name.endswith("+")), None)
+    attempts = [
+        {key: value for key, value in attempt.items() if key != "command"}
+        | {"device": "gpu" if attempt["hardware"]["gpu"] else "cpu", "seconds": 0.0, "epochs": []}
+        for attempt in [each for each in run["attempts"] if "packages" not in each] or run["attempts"]
+    ]
+    return {
+        "format": 1,
+        "job": made["job"],
+        "seed": made["seed"],
+        "settings": settings,
+        "inputs": inputs,
+        "digest": job_digest(settings, inputs),
+        "needs": needs if builds_on else None,
+        "builds_on": builds_on,
+        "outputs": outputs,
+        "attempts": attempts,
+        "begun_without_record": True,
+    }
+
+
+def missing_job_record(folder: Path) -> Document | None:
+    """Derive the job.json that the first release did not write. Return None if it was written, and lost."""
+    run_file, summary_file = folder.parents[2] / "run.json", folder / "summary.json"
+    try:
+        run = read_json(run_file) if run_file.exists() else {}
+        summary = read_json(summary_file) if summary_file.exists() else {}
+        if run.get("format") != 1 or summary.get("job_digest") or "format" in summary:
+            return None
+        return _job_from_its_files(folder, run, summary)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"{folder} or its run is not as it should be: {error!r}. {RESTORE}") from error
