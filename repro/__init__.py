@@ -1,6 +1,29 @@
 """Reproduces two multilingual image captioning papers on Chainer and CuPy.
 
-The public interface is the `repro` command. Of the Python names, only `__version__` is public.
+The public names are those of `__all__`. Each is imported on first use, so that `import repro` is quick.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from repro.errors import InputError
+    from repro.metrics.evaluate import score
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "__version__", "score"]
+
+_MODULES = {
+    "InputError": "repro.errors",
+    "score": "repro.metrics.evaluate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'repro' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -99,7 +99,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def remove_unfinished(folder: Path) -> None:
     """Delete what a killed process was writing. The caller holds the folder's lock."""
-    for path in folder.glob(".*.tmp"):
+    for path in folder.glob(f".*.{'[0-9a-f]' * 8}.tmp"):  # as `atomic_path` names them, and no user does
         path.unlink(missing_ok=True)
 
 

@@ -21,7 +21,7 @@ from repro.data import download
 from repro.data.scenes import scenes_folder
 from repro.data.selection import TRIAL_IMAGES
 from repro.experiment.stand_in import paper_sizes
-from repro.files import configs_folder
+from repro.files import atomic_path, configs_folder, remove_unfinished
 from repro.papers import load_recipe
 from tests.support import DEMO_VISION, WITHOUT_JAVA, load, run_cli, save, sets, write_coco_images
 from tests.test_data_check import NAMES, SHARED, coco
@@ -105,24 +105,18 @@ def server(published, tmp_path, monkeypatch):
         server.faults, server.requests, server.outage = defaultdict(list), [], None
         monkeypatch.setenv("REPRO_DOWNLOADS", str(tmp_path / "downloads.toml"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "FIRST_PAUSE", 0.001)
-        monkeypatch.setattr(download, "LONGEST_PAUSE", 0.01)
+        monkeypatch.setattr(download, "RETRY", download.RETRY.new(backoff_max=0.01))
         monkeypatch.chdir(tmp_path)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(download, "PATIENCE", 1.0)
-
-
 def test_paper_1_from_an_empty_folder_through_every_passing_fault(server, tmp_path):
     server.faults |= {
         YJ: ["drop", "early end"] * 3,
         CAPTIONS: [429, 503, "page", "drop", "no ranges"],
-        NAMES[1]: ["half a picture", *[503] * 20],
+        NAMES[1]: ["half a picture", *[503] * 10],
     }
     result = run_cli("run", *TOKENS, "--yes")
     assert result.code == 0, result.err
@@ -176,9 +170,9 @@ def test_one_question_covers_both_papers(server, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("faults", "phrase"),
-    [([404], "HTTP 404"), ([503] * 9999, "HTTP 503, for"), (["page"] * 4, "a web page")],
+    [([404], "HTTP 404"), ([503] * 9999, "HTTP 503"), (["page"] * 4, "a web page")],
 )
-def test_a_lasting_fault_leaves_no_file_and_the_next_try_goes_on(server, tmp_path, faults, phrase, impatient):
+def test_a_lasting_fault_leaves_no_file_and_the_next_try_goes_on(server, tmp_path, faults, phrase):
     server.faults[YJ] = list(faults)
     run_cli("run", *TOKENS, "--yes").refuses(phrase, f"data/{YJ}")
     server.faults.clear()
@@ -200,16 +194,14 @@ def test_a_wrong_checksum_can_be_accepted_by_name(server, published, tmp_path):
     ("recipe", "files"),
     [(TOKENS, [YJ, CAPTIONS, "data/train2014"]), (CYCLE, ["task1/raw/val.de.gz", "data/flickr30k-images"])],
 )
-def test_with_no_network_it_says_which_files_to_put_where(
-    server, published, tmp_path, recipe, files, impatient
-):
+def test_with_no_network_it_says_which_files_to_put_where(server, published, tmp_path, recipe, files):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))  # ours, and not listening
         point_at(deaf.getsockname()[1], published, tmp_path / "downloads.toml")
         run_cli("run", *recipe, "--yes").refuses("Connection refused", "put these files there", *files)
 
 
-def test_a_lasting_outage_ends_the_whole_download(server, tmp_path, impatient):
+def test_a_lasting_outage_ends_the_whole_download(server, tmp_path):
     server.outage = 503
     wanted = [
         download.Download(f"http://127.0.0.1:{server.server_port}/{n}", tmp_path / str(n), 9)
@@ -218,6 +210,26 @@ def test_a_lasting_outage_ends_the_whole_download(server, tmp_path, impatient):
     server.files |= {f"/{n}": b"" for n in range(99)}
     assert "HTTP 503" in download.Downloader().get_all(wanted)[0]
     assert len(dict(server.requests)) <= download.PARALLEL
+
+
+def test_a_download_replaces_no_file_of_the_users(server, tmp_path):
+    (tmp_path / "data").mkdir()
+    browsers = tmp_path / "data" / f"{YJ}.part"
+    browsers.write_bytes(b"a browser's unfinished download")
+    link = tmp_path / "data" / CAPTIONS
+    link.symlink_to(tmp_path / "unmounted")
+    run_cli("fetch", *TOKENS[:1], *TOKENS[3:]).refuses("broken link")
+    assert link.is_symlink() and (tmp_path / "data" / YJ).exists()
+    assert browsers.read_bytes() == b"a browser's unfinished download"
+
+
+def test_only_our_own_unfinished_files_are_removed(tmp_path):
+    theirs = tmp_path / ".notes.tmp"
+    theirs.touch()
+    with pytest.raises(FileNotFoundError), atomic_path(tmp_path / "table.json") as ours:
+        ours.touch()
+        remove_unfinished(tmp_path)
+    assert list(tmp_path.glob("*")) == [theirs]
 
 
 def test_a_short_file_and_a_truncated_image_say_what_to_do(server, tmp_path):

@@ -1,5 +1,6 @@
 """A name leads to exactly one file, and two names never to the same one: in a folder, a zip or a tar."""
 
+import gzip
 import hashlib
 import io
 import tarfile
@@ -129,23 +130,42 @@ def test_flickr30k_as_it_arrives(tmp_path, form, name, path):
 
 def test_a_tar_is_unpacked_once_after_saying_so(tmp_path, monkeypatch):
     write(tmp_path, "tar", ["1.jpg"])
-    monkeypatch.setattr("repro.data.packed.log.info", (said := []).append)
+    monkeypatch.setattr("repro.data.folder.log.info", (said := []).append)
     assert found(tmp_path, ["1.jpg"]) == found(tmp_path, ["1.jpg"]) and len(said) == 1
     assert "unpacking" in said[0] and [path.name for path in tmp_path.iterdir()] == ["photos.tar.gz"]
 
 
-@pytest.mark.parametrize("fault", ["../../out.jpg", "absolute", "link", "cut"])
-def test_a_bad_tar_writes_nothing(tmp_path, monkeypatch, fault):
+@pytest.mark.parametrize("kind", [tarfile.REGTYPE, tarfile.SYMTYPE])
+def test_a_tar_that_leads_out_of_its_folder_writes_nothing(tmp_path, monkeypatch, kind):
     monkeypatch.setenv("REPRO_CACHE", str(tmp_path / "cache"))
+    member = tarfile.TarInfo("../../out.jpg" if kind == tarfile.REGTYPE else "out.jpg")
+    member.type = kind
+    member.linkname = str(tmp_path)
+    with tarfile.open(tmp_path / "photos.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("1.jpg"))
+        archive.addfile(member)
+    with pytest.raises(InputError, match="is refused"):
+        found(tmp_path, ["1.jpg"])
+    assert not list(tmp_path.rglob("*.jpg"))
+
+
+TAR_DAMAGE = {  # each member takes a header and a block of data, 1,024 bytes in all
+    "a bad header": lambda raw: raw[:1024] + b"x" + raw[1025:],
+    "a header of zeros": lambda raw: raw[:1024] + bytes(512) + raw[1536:],
+    "cut between members": lambda raw: raw[:1024],
+    "cut in a header": lambda raw: raw[:1100],
+    "cut in a file": lambda raw: raw[:1538],
+    "a bad header under gzip": lambda raw: gzip.compress(raw[:1024] + b"x" + raw[1025:]),
+    "cut in gzip's checksum": lambda raw: gzip.compress(raw)[:-6],
+}
+
+
+@pytest.mark.parametrize("damage", TAR_DAMAGE)
+def test_a_damaged_tar_is_not_taken_for_a_short_one(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("REPRO_CACHE", str(tmp_path / "cache"))
+    write(tmp_path, "tar", ["1.jpg", "2.jpg", "3.jpg"])
     path = tmp_path / "photos.tar.gz"
-    write(tmp_path, "tar", ["1.jpg", str(tmp_path / "out.jpg") if fault == "absolute" else fault])
-    if fault == "link":
-        with tarfile.open(path, "w:gz") as archive:
-            member = tarfile.TarInfo("1.jpg")
-            member.type, member.linkname = tarfile.SYMTYPE, str(tmp_path)
-            archive.addfile(member)
-    if fault == "cut":
-        path.write_bytes(path.read_bytes()[:-6])
-    with pytest.raises(InputError, match="not a whole tar" if fault == "cut" else "is refused"):
+    path.write_bytes(TAR_DAMAGE[damage](gzip.decompress(path.read_bytes())))
+    with pytest.raises(InputError, match="damaged tar"):
         found(tmp_path, ["1.jpg"])
     assert not list(tmp_path.rglob("*.jpg"))

@@ -4,8 +4,10 @@ import gzip
 import io
 import json
 import shutil
+import struct
 import unicodedata
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from repro.data import pixels
 from repro.data.coco import read_captions, read_results
 from repro.data.corpus import MAX_CAPTION_CHARACTERS
 from repro.data.folder import DataFolder, Entry
+from repro.data.images import load_grid
 from repro.data.multi30k import file_names, multi30k_dataset, read_multi30k
 from repro.data.pixels import decode_image
 from repro.data.scenes import scenes_folder
@@ -65,10 +68,7 @@ def test_forms_of_text_give_the_same_corpus(data, paper, form):
     clean = seen(plan(paper, data))
     for path in [*data.glob("*.json"), *data.glob("multi30k/data/*/*/*")]:
         path.write_bytes(FORMS[form](path.read_text(encoding="utf-8")))
-    if (paper, form) == ("artificial-tokens", "decomposed accents"):
-        assert seen(plan(paper, data)) != clean  # the 2017 code does not compose them, and が has one
-    else:
-        assert seen(plan(paper, data)) == clean
+    assert seen(plan(paper, data)) == clean
 
 
 def test_ids_as_strings_extra_keys_and_capital_suffixes(data):
@@ -283,6 +283,66 @@ def test_image_modes_give_the_same_pixels(mode):
     )
     raw = encoded(image, "TIFF" if mode == "CMYK" else "PNG")
     assert np.array_equal(decode_image(raw, "photo.jpg", upright=True), np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "L"])
+def test_transparency_is_put_on_white(mode):
+    """A black drawing on a transparent ground, by an alpha channel or by one transparent colour."""
+    ink = GREY > 100
+    if mode in ("RGBA", "LA"):
+        image = Image.fromarray(np.dstack([0 * GREY, 255 * ink]).astype(np.uint8)).convert(mode)
+        raw = encoded(image)
+    else:
+        raw = encoded(Image.fromarray(np.uint8(~ink)).convert(mode), transparency=1)
+    assert np.array_equal(decode_image(raw, "x", upright=True), np.dstack([255 * ~ink] * 3))
+
+
+def png_with_16_bit_colours(values):
+    """Pillow cannot write one, so a grey PNG of three times the width gets another header."""
+    raw = encoded(Image.fromarray(values.astype(np.uint16).repeat(3, axis=1)))
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[::-1], 16, 2, 0, 0, 0)
+    return raw[:12] + header + struct.pack(">I", zlib.crc32(header)) + raw[33:]
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        encoded(Image.fromarray(np.dstack([0 * GREY + 255, GREY]))),
+        encoded(Image.fromarray(GREY.astype(np.uint16) * 16)),
+        encoded(Image.fromarray(GREY / np.float32(255)), "TIFF"),
+        encoded(Image.fromarray(GREY * np.float32(257)), "TIFF"),
+        encoded(Image.fromarray(GREY.astype(np.int32) - 100), "TIFF"),
+        png_with_16_bit_colours(GREY),
+    ],
+    ids=["white on transparent", "12 bits", "0 to 1", "large floats", "negative", "low 16-bit colours"],
+)
+def test_a_picture_that_conversion_would_lose_is_refused(raw):
+    with pytest.raises(InputError, match=r"flat|outside the range"):
+        decode_image(raw, "x", upright=True)
+
+
+def stored(array):
+    stream = io.BytesIO()
+    np.savez(stream, array)
+    return stream.getvalue()
+
+
+def test_a_grids_axes_are_read_from_its_shape():
+    grid = np.arange(2 * 2 * 5).reshape(2, 2, 5)
+    first = grid.transpose(2, 0, 1)
+    for array in grid, grid[None], grid.reshape(4, 5), first, first[None], first.reshape(5, 4):
+        assert np.array_equal(load_grid(stored(array), "x", 2, 5), grid.reshape(4, 5))
+    for shape in (5,), (1, 5), (5, 1, 1):
+        assert load_grid(stored(np.ones(shape)), "x", 1, 5).shape == (1, 5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"),
+    [((4, 4), "first or last"), ((16,), "is not"), ((2, 4, 2), "is not"), ((2, 8), "is not")],
+)
+def test_a_shape_that_fits_both_ways_or_neither_is_refused(shape, cause):
+    with pytest.raises(InputError, match=cause):
+        load_grid(stored(np.ones(shape)), "x", 2, 4)
 
 
 def test_exif_rotation_follows_the_setting():

@@ -13,13 +13,12 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from repro.data.scenes import scenes_folder
 from repro.metrics import java
 from repro.metrics.cleaning import clean
 from repro.metrics.meteor import meteor, meteor_counts
 from repro.metrics.registry import METRICS
 from repro.metrics.scoring import Texts, cleaned, measure, scores
-from tests.support import load, run_cli, save
+from tests.support import run_cli, save
 
 REFERENCES = [
     ["Ein Mann läuft über die Straße.", "Männer laufen"],
@@ -133,19 +132,6 @@ def test_the_2017_protocol_needs_no_java(files, monkeypatch):
     found = run_cli("score", *files, "--protocol", "original", "--json").json()
     assert "meteor" not in found and 0 < found["bleu4"] < found["bleu1"] < 1
     run_cli("score", *files).refuses("cannot start /no/java")
-
-
-def test_a_runs_test_captions_score_as_in_its_table(tokens_run, tmp_path):
-    score = "score", "--protocol", "original", "--json", scenes_folder(80) / "scenes_en.json"
-    results = tokens_run / "rows/en/seed-0/test.en.json"
-    run_cli(*score, results).refuses("has no result", "--subset")
-    found = run_cli(*score, results, "--subset").json()
-    cells = [cell for cell in load(tokens_run / "table1.json")["cells"] if cell["row"] == "en"]
-    assert found["images"] == 12 and found["bleu1"] > 0
-    assert [found[cell["metric"]] for cell in cells] == pytest.approx([cell["by_seed"][0] for cell in cells])
-    run_cli(*score, save(tmp_path / "none.json", []), "--subset").refuses("has no result")
-    stranger = save(tmp_path / "stranger.json", [{"image_id": 999, "caption": "a dog"}])
-    run_cli(*score, stranger, "--subset").refuses("999 has no references")
 
 
 def test_cider_of_one_image_is_refused(tmp_path):

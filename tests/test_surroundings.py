@@ -96,7 +96,7 @@ def test_kernels_run_where_nothing_can_be_written(new_kernel, tmp_path, monkeypa
 
 
 def test_each_processor_has_its_own_kernels_in_the_cache(tmp_path):
-    script = "import numba, repro.ops.cpu.caching; print(numba.config.CACHE_DIR)"
+    script = "import numba, repro.ops.cpu.compiling; print(numba.config.CACHE_DIR)"
     changes = {"REPRO_CACHE": str(tmp_path), "NUMBA_CACHE_DIR": "", "NUMBA_CPU_NAME": "generic"}
     other = Path(
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | changes, text=True).strip()

@@ -1,3 +1,7 @@
+import io
+import pickle
+import re
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +19,7 @@ from repro.vision import extraction
 from repro.vision.extraction import Extractor, feature_fingerprint, fill_store
 from repro.vision.resnet import build_resnet, extract, normalise
 from repro.vision.store import FeatureStore
-from repro.vision.weights import load_weights
+from repro.vision.weights import ARCHITECTURES, load_weights, locate_weights
 
 VISION = load_recipe("cycle-attn-demo").vision
 
@@ -33,6 +37,57 @@ def test_weights_of_another_depth_are_refused(tmp_path):
     save_file(load_weights("resnet-small", None).tensors, tmp_path / "small.safetensors")
     with pytest.raises(InputError, match="is not a resnet50"):
         load_weights("resnet50", tmp_path / "small.safetensors")
+
+
+def test_the_count_of_parameters_is_torchvisions_without_the_classifier():
+    assert ARCHITECTURES["resnet50"].parameters() == 25_557_032 - 2048 * 1000 - 1000
+
+
+@pytest.mark.parametrize(
+    "rename", ["module.{}".format, lambda name: f"resnet.{name.replace('layer', 'stages.')}"]
+)
+def test_weights_under_other_names_are_refused_with_both_namings(rename, tmp_path):
+    tensors = {rename(name): tensor for name, tensor in load_weights("resnet-small", None).tensors.items()}
+    save_file(tensors, tmp_path / "w.safetensors")
+    with pytest.raises(InputError) as error:
+        load_weights("resnet-small", tmp_path / "w.safetensors")
+    assert rename("bn1.bias") in str(error.value) and "'layer1.0.conv1.weight'" in str(error.value)
+    assert "vision.architecture" not in str(error.value)
+
+
+def test_a_folder_that_exists_is_no_hub_name(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    with pytest.raises(InputError, match=r"holds no model\.safetensors"):
+        locate_weights("a/b", tmp_path)
+    (tmp_path / "a/b/model.safetensors").touch()
+    assert locate_weights("a/b", tmp_path) == tmp_path / "a/b/model.safetensors"
+
+
+def torch_zip():
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr("archive/data.pkl", pickle.dumps({}))
+    return stream.getvalue()
+
+
+BFLOAT16 = b'{"conv1.weight":{"dtype":"BF16","shape":[1],"data_offsets":[0,2]}}'
+
+
+@pytest.mark.parametrize(
+    ("name", "raw", "form"),
+    [
+        ("best.pth.tar", torch_zip(), "PyTorch"),
+        ("checkpoint", pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch"),  # how the older form begins
+        ("model.safetensors", len(BFLOAT16).to_bytes(8, "little") + BFLOAT16 + bytes(2), "bfloat16"),
+        ("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    ],
+    ids=["zip", "pickle", "bfloat16", "pointer"],
+)
+def test_sound_weights_in_another_form_are_not_called_damaged(name, raw, form, tmp_path):
+    (tmp_path / name).write_bytes(raw)
+    with pytest.raises(InputError, match=form) as error:
+        load_weights("resnet-small", tmp_path / name)
+    assert not re.search("damaged|get it again", str(error.value).replace(str(tmp_path), ""))
 
 
 def test_the_fingerprint_follows_weights_and_preprocessing_but_not_paths():

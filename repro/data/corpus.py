@@ -4,9 +4,11 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TypeVar
 
-from repro.data.tokenizers import tokenize_all
+from repro.data.text_checks import BARE_MARKERS, MARKERS, SUBWORDS, refuse_common, refuse_unsegmented
+from repro.data.tokenizers import normalise, tokenize_all
 from repro.errors import InputError
 from repro.files import value_digest
 
@@ -18,15 +20,16 @@ Item = TypeVar("Item")
 
 
 def image_id(value: object) -> ImageId | None:
-    """42, 42.0 and "42" are one id. None means that the value is no id."""
+    """Return the value as an id, or None if it is none. 42, 42.0 and "42" are one id."""
     if isinstance(value, str) and (text := value.strip()) and text.isprintable():
         return int(text) if text.isascii() and text.isdigit() and len(text) < 100 else text
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return value if type(value) is int else None
+    return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else None
 
 
 def caption_problem(caption: object) -> str | None:
+    """Return why this is no caption, if it is none."""
     if not isinstance(caption, str):
         return "has no caption text"
     if len(caption) > MAX_CAPTION_CHARACTERS:
@@ -37,8 +40,9 @@ def caption_problem(caption: object) -> str | None:
 
 
 def shuffled_as_in_2017(items: Sequence[Item]) -> list[Item]:
-    """Python 2's random.shuffle after seed(0). Python 3 has the same floats but another method."""
-    order, draw = list(items), random.Random(0).random
+    """Shuffle as Python 2 does after seed(0). Python 3 has the same floats, but another method."""
+    order = list(items)
+    draw = random.Random(0).random
     for i in range(len(order) - 1, 0, -1):
         j = math.floor(draw() * (i + 1))
         order[i], order[j] = order[j], order[i]
@@ -46,6 +50,7 @@ def shuffled_as_in_2017(items: Sequence[Item]) -> list[Item]:
 
 
 def split_as_in_2017(names: Sequence[str], validation: int, test: int) -> dict[str, list[str]]:
+    """Shuffle the images, and take the validation split, then the test split, from the front."""
     if len(names) <= validation + test:
         raise InputError(
             f"{len(names):,} images leave none to train on after {validation:,} for validation and {test:,} "
@@ -67,11 +72,17 @@ class Dataset:
     def tokenised(
         cls, language: str, raw: RawSplits, ids: Mapping[str, ImageId], tokenizer: str
     ) -> "Dataset":
+        """Tokenise raw captions. Those that are not plain words are refused, and empty ones skipped."""
         places = [
             (split, name, text) for split in SPLITS for name, texts in raw[split].items() for text in texts
         ]
+        captions = [normalise(text, language) for *_, text in places]
+        refuse_common([MARKERS, BARE_MARKERS, SUBWORDS], captions, f"{language} captions")
+        if tokenizer != "tinysegmenter":
+            advice = f'set text.tokenizers.{language} = "tinysegmenter"'
+            refuse_unsegmented(captions, f"{language} captions", advice)
+        tokenised = tokenize_all(captions, tokenizer)
         splits: dict[str, dict[str, list[list[str]]]] = {split: {} for split in SPLITS}
-        tokenised = tokenize_all([text for *_, text in places], tokenizer)
         for (split, name, _), tokens in zip(places, tokenised, strict=True):
             if tokens:
                 splits[split].setdefault(name, []).append(tokens)
@@ -99,5 +110,5 @@ class Dataset:
         return [[" ".join(tokens) for tokens in captions] for captions in self.splits[split].values()]
 
     def digest(self) -> str:
-        """Of what a run sees, so that a file saved in another form is still the same input."""
+        """Hash the ids and tokens, so that a file saved in another form is still the same input."""
         return value_digest([[self.image_ids(split), list(self.splits[split].values())] for split in SPLITS])

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
+from repro.data.languages import as_in_2017
 from repro.errors import InputError
 from repro.files import cache_folder, file_digest, value_digest, write_json
 from repro.records import read_record
@@ -28,8 +29,14 @@ CLASS_ORDER_2017 = "NKMIHA"
 WORTH_CACHING = 20_000
 
 
+def normalise(caption: str, language: str) -> str:
+    """Prepare a caption for any tokenizer: compose its accents, and keep its lines' words apart."""
+    text = unicodedata.normalize("NFC", caption)
+    return text if as_in_2017(language) else text.replace("\n", " ")
+
+
 def normalise_as_in_2017(caption: str) -> str:
-    """Line feeds go without a space, and accents stay as they are written."""
+    """Lower the case, and delete line feeds (without leaving a space) and a final full stop."""
     text = caption.replace("\n", "").strip()
     lowered = "".join(letter.lower()[0] for letter in text)  # Python 2 went letter by letter
     return lowered.removesuffix(".")
@@ -77,16 +84,17 @@ TOKENIZERS: dict[str, Callable[[str], list[str]]] = {
 
 
 def tokenizer_name(setting: str, tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS) -> str:
-    """From a recipe's `text.tokenizer` to the key in TOKENIZERS, which scores' signatures show too."""
+    """Return the key in TOKENIZERS, which signatures show, for a recipe's `text.tokenizer`."""
     return "treebank+punkt" if setting == "treebank" and tokenizer_version > 1 else setting
 
 
 def tokenize_all(captions: Sequence[str], tokenizer: str) -> list[list[str]]:
-    """NLTK and TinySegmenter take minutes on the papers' data, so their tokens are cached."""
+    """Tokenise the captions, through a cache: NLTK and TinySegmenter take minutes on the papers' data."""
     if len(captions) < WORTH_CACHING or tokenizer in ("whitespace", "no-punctuation"):
         return [TOKENIZERS[tokenizer](caption) for caption in captions]
-    versions = [version(package) for package in ("caption-repro", "nltk", "tinysegmenter")]
-    key = value_digest([tokenizer, versions, file_digest(PUNKT_ENGLISH), captions])
+    versions = [version("nltk"), version("tinysegmenter"), unicodedata.unidata_version]
+    sources = [file_digest(Path(__file__)), file_digest(PUNKT_ENGLISH)]
+    key = value_digest([tokenizer, versions, sources, captions])
     path = cache_folder() / "tokens" / f"{key[:24]}.json"
     with suppress(InputError):
         return read_record(list[list[str]], path)

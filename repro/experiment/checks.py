@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import psutil
 
-from repro.errors import InputError, advising, refuse_any
+from repro.errors import InputError, advising
 from repro.experiment.estimate import Needs
 from repro.experiment.missing import find_missing, weights_to_download
 from repro.experiment.plan import Plan
-from repro.experiment.resuming import check_inputs, has_begun
+from repro.experiment.resuming import check_inputs
 from repro.experiment.state import RunState
 from repro.files import free_disk, nearest_existing
 from repro.framework import Device, chainer
@@ -57,13 +57,10 @@ def _weights(plan: Plan, has_data: bool) -> str:
 
 
 def _text(state: RunState) -> str:
-    found = state.plan.text_findings
-    for warning in found.warnings:
+    warnings = state.plan.text_warnings
+    for warning in warnings:
         log.warning(f"{warning}.")
-    if not has_begun(state.home):  # a run that is under way keeps its test images
-        heading = "cleaning leaves these test images no reference"
-        refuse_any(found.without_references, heading, "Give each a caption with words in it, or take it out.")
-    return f"{len(found.warnings)} warning(s)" if found.warnings else "fits the tokenizers and the scorer"
+    return f"{len(warnings)} warning(s)" if warnings else "fits the tokenizers and the scorer"
 
 
 def _images(state: RunState) -> str:

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from repro.data.download import Download
+from repro.data.download import Download, ImageSet, read_sources
 from repro.data.selection import TRIAL_IMAGES
-from repro.data.sources import ImageSet, read_sources
 from repro.experiment.plan import Plan
 from repro.progress import size_text
 from repro.settings import is_hub_name

@@ -13,7 +13,7 @@ from repro.data.selection import Selection, SplitFile
 from repro.data.tokenizers import LATEST_TOKENIZERS, TokenizerVersion, tokenizer_name
 from repro.errors import InputError, advising
 from repro.files import value_digest
-from repro.metrics.text_checks import TextFindings, check_datasets
+from repro.metrics.cleaning import check_datasets
 from repro.papers import PAPERS
 from repro.papers.base import Corpus, CorpusSource, Job, Paper
 from repro.settings import Recipe
@@ -84,7 +84,7 @@ class Plan:
         return corpus
 
     @cached_property
-    def text_findings(self) -> TextFindings:
+    def text_warnings(self) -> list[str]:
         tested = {key for job in self.jobs if job.is_row for key in job.tests.values()}
         return check_datasets(self.corpus.datasets, tested, self.recipe)
 

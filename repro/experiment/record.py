@@ -74,7 +74,7 @@ def _run_record(plan: Plan, attempt: Attempt, before: RunRecord | None) -> RunRe
         not_comparable=why_not_comparable(plan.recipe, plan.corpus),
         footnotes=footnotes(plan.recipe),
         data_checks=plan.corpus.checks,
-        data_notes=[*plan.corpus.notes, *skipped, *plan.text_findings.warnings],
+        data_notes=[*plan.corpus.notes, *skipped, *plan.text_warnings],
         resnet_parameters=ARCHITECTURES[plan.recipe.vision.architecture].parameters(),
         stage_seconds=before.stage_seconds if before else {},
         failures={},

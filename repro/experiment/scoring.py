@@ -58,7 +58,10 @@ def score_tests(recipe: Recipe, tests: Sequence[Tested]) -> list[StatisticsFile]
     raw = {
         (number, name): texts for number, test in enumerate(tests) for name, texts in test.variants().items()
     }
-    texts = dict(zip(raw, cleaned(list(raw.values()), protocol), strict=True))
+    texts: dict[tuple[int, str], Texts] = {}
+    for language in dict.fromkeys(test.data.language for test in tests):
+        keys = [key for key in raw if tests[key[0]].data.language == language]
+        texts |= dict(zip(keys, cleaned([raw[key] for key in keys], protocol, language), strict=True))
     measured = dict(zip(texts, measure(list(texts.values()), metrics), strict=True))
     documents: list[StatisticsFile] = []
     for number, (folder, data) in enumerate(tests):

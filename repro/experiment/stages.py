@@ -70,7 +70,7 @@ def _work(
     recorder = Recorder(state, attempt)
     record = recorder.record
     with logging_to(run, lines):
-        _log_data_checks(record, plan.text_findings.warnings)
+        _log_data_checks(record, plan.text_warnings)
         if executor.local:
             with recorder.stage("features"):
                 extract_features(plan, backend)

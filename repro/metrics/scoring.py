@@ -30,10 +30,10 @@ def needs_java(protocol: str, metrics: Collection[str]) -> bool:
     return protocol == "coco" or java_bytes(metrics) > 0
 
 
-def cleaned(sets: Sequence[Texts], protocol: str) -> list[Texts]:
-    """Clean several test sets in one call, since the PTB tokenizer is slow to start."""
+def cleaned(sets: Sequence[Texts], protocol: str, language: str = "en") -> list[Texts]:
+    """Clean one language's test sets in one call, since the PTB tokenizer is slow to start."""
     flat = [text for refs, candidates in sets for texts in (*refs, candidates) for text in texts]
-    stream = iter(clean(flat, protocol))
+    stream = iter(clean(flat, protocol, language))
     return [
         Texts(
             without_empty([list(islice(stream, len(texts))) for texts in refs]),
@@ -103,9 +103,10 @@ def signature(
 class Validator:
     """CIDEr for choosing an epoch. It never starts Java: its text is tokenised already."""
 
-    def __init__(self, references: Sequence[Sequence[str]], protocol: str) -> None:
+    def __init__(self, references: Sequence[Sequence[str]], protocol: str, language: str) -> None:
         self.protocol = "plain" if protocol == "coco" else protocol
-        self.cider = Cider(without_empty([clean(texts, self.protocol) for texts in references]))
+        self.language = language
+        self.cider = Cider(without_empty([clean(texts, self.protocol, language) for texts in references]))
 
     def __call__(self, candidates: Sequence[str]) -> float:
-        return float(self.cider.per_image(clean(candidates, self.protocol)).mean())
+        return float(self.cider.per_image(clean(candidates, self.protocol, self.language)).mean())

@@ -1,7 +1,6 @@
 """Fills the feature cache with whatever it lacks."""
 
 import hashlib
-import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from repro.backend import Backend
-from repro.data.pixels import Warn, load_pixels
-from repro.errors import InputError, listed, refuse_any
+from repro.data.images import load_grid
+from repro.data.pixels import load_pixels
+from repro.errors import InputError, refuse_any
 from repro.files import remove_unfinished, value_digest
 from repro.framework import Chain
-from repro.npz import read_npz
 from repro.processes import blas_threads, thread_pool
-from repro.progress import log, progress_bar
+from repro.progress import progress_bar
 from repro.settings import Vision
 from repro.store.provenance import precision
 from repro.vision.resnet import build_resnet, extract, normalise
@@ -40,15 +39,11 @@ def storage_type(vision: Vision) -> type:
     return np.float32 if vision.grid == 1 else np.float16
 
 
-def decode_input(raw: bytes, name: object, vision: Vision, warn: Warn = str) -> np.ndarray:
+def decode_input(raw: bytes, name: object, vision: Vision) -> np.ndarray:
     """An image's pixels, or the stored features that stand in for it."""
     if not vision.features:
-        return load_pixels(raw, name, vision, warn)
-    shape = vision.grid**2, ARCHITECTURES[vision.architecture].channels
-    arrays = list(read_npz(io.BytesIO(raw), name, "Give an .npz with one array.").values())
-    if len(arrays) != 1 or arrays[0].size != np.prod(shape) or arrays[0].dtype.kind not in "biuf":
-        raise InputError(f"{name}: not an .npz with one array of {np.prod(shape):,} numbers")
-    return arrays[0].astype(np.float32).reshape(shape)
+        return load_pixels(raw, name, vision)
+    return load_grid(raw, name, vision.grid, ARCHITECTURES[vision.architecture].channels)
 
 
 @dataclass
@@ -79,21 +74,17 @@ def check_images(vision: Vision, names: Sequence[str], read: Callable[[str], byt
 
     def problems_of(name: str) -> list[str]:
         try:
-            decode_input(read(name), name, vision, flat.append)
+            decode_input(read(name), name, vision)
         except InputError as error:
             return [str(error)]
         return []
 
     problems: list[str] = []
-    flat: list[str] = []
     with thread_pool(blas_threads()) as pool, progress_bar("checking", len(names), "images") as advance:
         for found in pool.map(problems_of, names):
             problems += found
             advance(1)
     refuse_any(problems, "some images cannot be read", "Replace them with sound copies.")
-    if flat:
-        advice = "Save them with 8 bits for each colour, and without transparency."
-        log.warning(listed(sorted(flat), "some pictures are lost on the way to RGB", advice))
 
 
 def fill_store(

@@ -1,18 +1,66 @@
-"""How kernels are compiled, and the elementary functions in a form that the compiler can vectorise."""
+"""How kernels are compiled and cached, and elementary functions in a form that the compiler vectorises."""
 
 import math
+import os
+import pickle
+import zlib
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import cgutils
+from filelock import FileLock
+from numba.core import caching, cgutils, registry, serialize
 from numba.extending import intrinsic, overload
 
-from repro.ops.cpu.caching import cached
+from repro.files import cache_folder, file_digest, value_digest
 
 # A literal would be a float64, and would to_float32 all that it touches.
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 MINUS_INFINITY = np.float32(-np.inf)
+
+# numba notices a change to a kernel's own file, but not to one that it calls.
+_SOURCES = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+_PROCESSOR = list(registry.cpu_target.target_context.codegen().magic_tuple())
+_ROOT = os.environ.get("NUMBA_CACHE_DIR") or cache_folder() / "kernels"
+numba.config.CACHE_DIR = str(Path(_ROOT, value_digest([_SOURCES, _PROCESSOR])[:16]))
+
+
+class _Checksummed(caching.CompileResultCacheImpl):
+    """Stores a checksum with each kernel, since numba itself would run damaged machine code."""
+
+    def reduce(self, compiled: Any) -> tuple[bytes, int]:
+        data = serialize.dumps(super().reduce(compiled))
+        return data, zlib.crc32(data)
+
+    def rebuild(self, context: Any, payload: tuple[bytes, int]) -> Any:
+        data, checksum = payload
+        return super().rebuild(context, pickle.loads(data)) if zlib.crc32(data) == checksum else None
+
+
+class _Cache(caching.FunctionCache):
+    """numba's cache, such that one that is damaged or cannot be written only costs time."""
+
+    _impl_class = _Checksummed
+
+    def _lock(self) -> FileLock:
+        """Without it, two processes can give one file's number to different kernels."""
+        return FileLock(Path(self.cache_path, ".lock"))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the cached kernel, or None to have it compiled and saved anew."""
+        with suppress(OSError), self._lock():
+            try:
+                return super().load_overload(signature, context)
+            except Exception:  # a damaged pickle can raise anything
+                self.flush()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError), self._lock():
+            super().save_overload(signature, compiled)
+
 
 # Kernels allocate nothing, so arrays need no reference counts, which would cost more than a small tile.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
@@ -21,8 +69,11 @@ inlined: Any = numba.njit(**_INLINED)
 
 
 def kernel(function: Any) -> Any:
-    """Sums may be reordered. Infinity and NaN keep their meaning, so that a diverged model shows."""
-    return cached(numba.njit(function, nogil=True, fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS))
+    """Compile on first use. Sums may be reordered, but infinity and NaN stay, so that divergence shows."""
+    dispatcher = numba.njit(function, nogil=True, fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS)
+    with suppress(RuntimeError):  # numba has found no folder that it can write
+        dispatcher._cache = _Cache(function)
+    return dispatcher
 
 
 # The rational approximation that Eigen uses. It reaches 1 at the limit, and is off by under 4e-7.

@@ -55,7 +55,7 @@ class MultilingualTask(CaptionTask):
             for language, dataset in self.datasets.items()
         }
         self.validators = {
-            language: Validator(dataset.references("val"), self.recipe.score.protocol)
+            language: Validator(dataset.references("val"), self.recipe.score.protocol, language)
             for language, dataset in self.datasets.items()
         }
 

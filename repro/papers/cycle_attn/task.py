@@ -121,7 +121,9 @@ class ImageTask(CaptionTask):
         self.examples = [
             Example(name, captioner.encode("words", words)) for name, words in self.dataset.training_pairs()
         ]
-        self.validator = Validator(self.dataset.references("val"), self.recipe.score.protocol)
+        self.validator = Validator(
+            self.dataset.references("val"), self.recipe.score.protocol, self.dataset.language
+        )
 
     def trainable(self) -> Chain:
         return self.network.trainable()
@@ -164,7 +166,9 @@ class EnglishAidedTask(ImageTask):
         self.sees_images = self.network.sees_image
         self.english_learns = self.trainable() is self.network
         self.translations, self.english_data = (data.datasets[key] for key in job.also_reads)
-        self.english_validator = Validator(self.english_data.references("val"), self.recipe.score.protocol)
+        self.english_validator = Validator(
+            self.english_data.references("val"), self.recipe.score.protocol, self.english_data.language
+        )
         self._generated: dict[str, Words] = {}
         self.examples = self._with_english(self.examples)
 

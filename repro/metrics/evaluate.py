@@ -1,0 +1,201 @@
+"""`repro.score`: any system's captions against references, both as their makers wrote them."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from repro import settings
+from repro.data import coco
+from repro.data.corpus import ImageId
+from repro.data.folder import Entry
+from repro.data.languages import main_language
+from repro.data.text_checks import (
+    BARE_MARKERS,
+    ENTITIES,
+    MARKERS,
+    SUBWORDS,
+    refuse_common,
+    refuse_unmatched,
+    refuse_unsegmented,
+)
+from repro.data.tokenizers import TOKENIZERS, normalise, tokenizer_name
+from repro.errors import InputError, advising, refuse_any
+from repro.metrics.cleaning import check_letters, clean
+from repro.metrics.java import ScorerError
+from repro.metrics.registry import METRICS
+from repro.metrics.scoring import Texts, measure, scores, signature
+from repro.progress import log
+
+# A file's path, that file's parsed JSON, or a mapping from image ids to their captions.
+Captions = str | os.PathLike[str] | Mapping[Any, Any] | Sequence[Mapping[str, Any]]
+
+DEFAULT_TOKENIZERS = {"coco": "none", "original": "treebank", "plain": "whitespace"}
+PROTOCOLS_BY_SIGNATURE = {"ptb": "coco", "2017": "original", "none": "plain"}
+UNKNOWN_WORD = re.compile(r"(<unk>|<ukn>)")
+LONGEST_MEAN_TOKEN = 3  # in characters; TinySegmenter's tokens have under 2
+AS_IS = "--as-is gives the toolkit's number for this text."
+
+
+class Scores(NamedTuple):
+    scores: dict[str, float]  # by metric
+    images: int
+    skipped_references: int  # those of which cleaning left nothing
+    signature: str
+
+
+def _document(captions: Captions, name: str, form: str) -> tuple[Any, object]:
+    """Return the captions as COCO's JSON has them, and their name for messages."""
+    if isinstance(captions, str | os.PathLike):
+        entry = Entry(Path(captions).expanduser())
+        return coco.read_document(entry, form), entry
+    if not isinstance(captions, Mapping) or "annotations" in captions:
+        return captions, name
+    items = [
+        {"image_id": id, "caption": text}
+        for id, texts in captions.items()
+        for text in (texts if isinstance(texts, list | tuple) else [texts])
+    ]
+    return (items if form == coco.RESULTS_FORM else {"annotations": items}), name
+
+
+def _read(references: Captions, results: Captions, subset: bool) -> tuple[list[ImageId], Texts]:
+    document, name = _document(references, "the references", coco.CAPTIONS_FORM)
+    by_image = coco.parse_captions(document, name, need_file_names=False).captions
+    if not by_image:
+        raise InputError(f"there are no captions in {name}. Give {coco.CAPTIONS_FORM}.")
+    document, name = _document(results, "the list of results", coco.RESULTS_FORM)
+    found = coco.parse_results(document, name)
+    ids = [id for id in by_image if id in found or not subset]
+    hint = "" if subset else "--subset leaves out the images that have none."
+    return ids, Texts([by_image[id] for id in ids], coco.match_results(found, ids, name, hint))
+
+
+def _flat(references: Sequence[Sequence[str]]) -> list[str]:
+    return [text for each in references for text in each]
+
+
+def _mapped(function: Callable[[str], str], texts: Texts) -> Texts:
+    references = [[function(text) for text in each] for each in texts.references]
+    return Texts(references, [function(text) for text in texts.candidates])
+
+
+def _refuse_artefacts(texts: Texts, protocol: str, tokenizer: str) -> None:
+    if protocol == "coco":  # the PTB tokenizer reads this entity, which Flickr30K's captions hold
+        texts = _mapped(lambda text: text.replace("&amp;", "&"), texts)
+    references = _flat(texts.references)
+    for what, captions in ("references", references), ("results", texts.candidates):
+        refuse_common([MARKERS, BARE_MARKERS, SUBWORDS, ENTITIES], captions, what)
+        if tokenizer != "tinysegmenter":
+            refuse_unsegmented(captions, what, "pass --lang ja")
+    refuse_unmatched([MARKERS, SUBWORDS, ENTITIES], texts.candidates, references)
+
+
+def _could_be_a_runs(results: Sequence[str], tokenizer: str) -> bool:
+    """Whether the results look like this tokenizer's tokens: in lower case, and with spaces between them."""
+    if any(text != text.lower() for text in results):
+        return False
+    if tokenizer == "tinysegmenter":
+        tokens = [token for text in results for token in text.split() if not token.isascii()]
+        return sum(map(len, tokens)) <= LONGEST_MEAN_TOKEN * len(tokens)
+    return tokenizer != "no-punctuation"  # which leaves its own tokens as they are
+
+
+def _tokenised(texts: Texts, tokenizer: str, results_are_tokens: bool) -> Texts:
+    def tokens(text: str) -> str:
+        return " ".join(TOKENIZERS[tokenizer](text))
+
+    def result_tokens(text: str) -> str:
+        parts = UNKNOWN_WORD.split(text)
+        return " ".join(part if UNKNOWN_WORD.fullmatch(part) else tokens(part) for part in parts)
+
+    references = [[tokens(text) for text in each] for each in texts.references]
+    if results_are_tokens:
+        return Texts(references, texts.candidates)
+    return Texts(references, [result_tokens(text) for text in texts.candidates])
+
+
+def _cleaned(texts: Texts, protocol: str, language: str, as_is: bool) -> Texts:
+    """Clean both sides, and drop the references of which nothing is left."""
+    before = [*_flat(texts.references), *texts.candidates]
+    after = clean(before, protocol, "en" if as_is else language)
+    if not as_is:
+        with advising(AS_IS):
+            for warning in check_letters(before, after, protocol, "captions"):
+                log.warning(f"{warning}.")
+    stream = iter(after)
+    references = [[text for text in islice(stream, len(each)) if text.strip()] for each in texts.references]
+    return Texts(references, list(stream))
+
+
+def _refuse_unknown(kind: str, name: str, known: Sequence[str]) -> None:
+    if name not in known:
+        raise InputError(f"there is no {kind} {name!r}. The {kind}s are {', '.join(known)}.")
+
+
+def _default_tokenizer(protocol: str, language: str, as_is: bool) -> str:
+    is_the_toolkit = as_is and protocol == "coco"  # which segments nothing
+    if main_language(language) == "jp" and not is_the_toolkit:
+        return "tinysegmenter"
+    return DEFAULT_TOKENIZERS[protocol]
+
+
+def score(
+    references: Captions,
+    results: Captions,
+    *,
+    language: str = "en",
+    protocol: str = "coco",
+    tokenizer: str | None = None,
+    metrics: Sequence[str] | None = None,
+    subset: bool = False,
+    as_is: bool = False,
+) -> Scores:
+    """Score one result for each image against that image's references, as `repro score` does.
+
+    Each side is the path of a file in COCO's format, that file's parsed JSON, or a mapping from image ids to
+    captions. The options are the command's. Input that cannot be scored rightly raises `repro.InputError`.
+    """
+    protocol = PROTOCOLS_BY_SIGNATURE.get(protocol, protocol)
+    _refuse_unknown("protocol", protocol, get_args(settings.Protocol))
+    chosen = tokenizer_name(tokenizer or _default_tokenizer(protocol, language, as_is))
+    _refuse_unknown("tokenizer", chosen, [*TOKENIZERS, "none"])
+    metrics = metrics or [
+        name for name, metric in METRICS.items() if protocol == "coco" or not metric.scorer.java_bytes
+    ]
+    for metric in metrics:
+        _refuse_unknown("metric", metric, list(METRICS))
+
+    ids, raw = _read(references, results, subset)
+    texts = raw
+    if not as_is:
+        texts = _mapped(lambda text: normalise(text, language), raw)
+        with advising(AS_IS):
+            _refuse_artefacts(texts, protocol, chosen)
+
+    # Tokenising tokens again can change them, so a run's own results are left as they are.
+    results_are_tokens = as_is or (tokenizer is not None and _could_be_a_runs(texts.candidates, chosen))
+    resegment = chosen == "tinysegmenter" and not results_are_tokens
+    if resegment:
+        texts = _mapped(lambda text: "".join(text.split()), texts)
+    if chosen != "none":
+        texts = _tokenised(texts, chosen, results_are_tokens)
+    elif protocol != "coco" and not as_is:
+        texts = _mapped(str.lower, texts)
+
+    with advising("--protocol original needs no Java, unless --metrics has meteor.", ScorerError):
+        texts = _cleaned(texts, protocol, language, as_is)
+        refuse_any(
+            [f"image {id}" for id, each in zip(ids, texts.references, strict=True) if not each],
+            "cleaning leaves these images no reference",
+            "Give each a caption with words in it, or take it out of both files.",
+        )
+        (statistics,) = measure([texts], metrics)
+
+    described = signature(texts.references, protocol, metrics, chosen, beam="unknown")
+    if as_is or resegment:
+        described += "|text:as-is" if as_is else "|text:resegmented"
+    skipped = len(_flat(raw.references)) - len(_flat(texts.references))
+    return Scores(scores(statistics, metrics), len(ids), skipped, described)

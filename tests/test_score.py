@@ -1,0 +1,289 @@
+"""`repro score` and `repro.score` on text as people have it: the right number, or a clear refusal."""
+
+import re
+import subprocess
+import sys
+import unicodedata
+
+import numpy as np
+import pytest
+
+import repro
+from repro.data.corpus import SPLITS, Dataset
+from repro.data.scenes import scenes_folder
+from repro.metrics.scoring import Texts, cleaned, measure, scores
+from tests.support import CASES, load, run_cli
+
+ORIGINAL = "--protocol", "original"
+TEXTS = ["a red kite above the beach", "two goats on a stone wall"]
+
+
+def score_case(case, references, results, *options):
+    files = CASES / case / references, CASES / case / results
+    return run_cli("score", *files, "--metrics", "cider", "--json", *options)
+
+
+def cider(references, results, protocol="original", **options):
+    sides = dict(enumerate(references)), dict(enumerate(results))
+    return repro.score(*sides, protocol=protocol, metrics=["cider"], **options).scores["cider"]
+
+
+@pytest.mark.parametrize(
+    ("case", "references", "results", "options"),
+    [
+        ("japanese-other-segmenter", "refs", "results", "--lang ja"),
+        ("japanese-other-segmenter", "refs", "results_no_spaces", "--lang ja --protocol plain"),
+        ("japanese-one-space", "references", "results", "--lang JA_jp --protocol original"),
+        ("japanese-one-space", "references", "clean", "--lang jpn --protocol 2017 --tokenizer tinysegmenter"),
+        ("markers-and-accents", "fr-refs", "fr-nfd", "--lang fr --protocol original"),
+        ("markers-and-accents", "en-refs", "en-caps", "--protocol original"),
+        ("markers-and-accents", "en-refs", "en-caps", "--protocol plain --tokenizer none"),
+        ("markers-and-accents", "en-refs", "en-caps", "--protocol plain --tokenizer treebank"),
+        ("rescoring-a-run", "refs", "results", "--tokenizer no-punctuation"),
+        ("subword-pieces", "refs", "results_joined", "--protocol original"),
+    ],
+)
+def test_the_same_words_get_a_perfect_score(case, references, results, options):
+    found = score_case(case, f"{references}.json", f"{results}.json", *options.split())
+    assert found.json()["cider"] == pytest.approx(10)
+    assert found.err == ""
+
+
+@pytest.mark.parametrize(
+    ("case", "references", "results", "options", "cause", "toolkit"),
+    [
+        ("markers-and-accents", "en-refs", "en-markers", (), "<start>", 7.87),
+        ("markers-and-accents", "en-refs", "en-sos", (), "sos", 7.87),
+        ("subword-pieces", "refs", "results", (), "@@", 2.23),
+        ("moses-entities", "refs", "results", ORIGINAL, "&apos;", 6.00),
+        ("chinese-thai-score", "zh-references", "zh-results", ("--lang", "zh"), "Segment", 0),
+        ("chinese-thai-score", "th-references", "th-results", ("--lang", "th", *ORIGINAL), "Segment", 0),
+    ],
+)
+def test_refused_text_gets_the_toolkits_number_as_it_is(case, references, results, options, cause, toolkit):
+    arguments = case, f"{references}.json", f"{results}.json", *options
+    score_case(*arguments).refuses(cause, "--as-is")
+    found = score_case(*arguments, "--as-is").json()
+    assert found["cider"] == pytest.approx(toolkit, abs=0.005)
+    assert "as-is" in found["signature"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<s> {} </s>",
+        "{}<|endoftext|>",
+        "[CLS] {} [SEP]",
+        "[start] {} [end]",
+        "{} <pad> <pad>",
+        "startseq {} endseq",
+        "start {} end",
+        "BOS {} EOS",
+        "_GO {} _EOS",
+        "{} play ##ing",
+        "▁{}",
+        "Ġa Ġred Ġkite {}",
+        "{} t @-@ shirt",
+        "{} girl &#39;s",
+    ],
+)
+def test_other_artefacts_are_refused_on_either_side(form):
+    marked = [form.format(text) for text in TEXTS]
+    for sides in (TEXTS, marked), (marked, TEXTS), (marked, marked):
+        with pytest.raises(repro.InputError, match="scored as words"):
+            cider(*sides)
+
+
+def test_one_marker_among_many_results_is_refused_unless_a_reference_has_it():
+    plain = [f"kite number {number} flies" for number in range(200)]
+    marked = ["kite <eos> flies high", *plain[1:]]
+    with pytest.raises(repro.InputError, match="<eos>"):
+        cider(plain, marked)
+    assert cider(marked, marked) == pytest.approx(10)
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "sos is written in the sand",
+        "a car at a dead end",
+        "a sign that says 出口 here",
+        "a dog [sic] runs off",
+    ],
+)
+def test_ordinary_captions_are_not_taken_for_artefacts(caption):
+    assert cider([caption, *TEXTS], [caption, *TEXTS]) == pytest.approx(10)
+
+
+def test_an_unknown_word_is_a_wrong_word_and_no_marker():
+    assert 0 < cider(TEXTS, ["a <ukn> kite above the beach", "two [UNK] on a stone wall"]) < 10
+    assert cider(TEXTS, [f"{text} <unk>" for text in TEXTS]) == pytest.approx(10)  # the 2017 code deletes it
+
+
+def test_raw_results_are_tokenised_as_the_references_are():
+    texts = ["The girl's kite isn't up.", "Two goats, one wall, no grass."]
+    for protocol in "original", "plain":
+        assert cider(texts, texts, protocol) == pytest.approx(10)
+    assert cider(texts, texts, "plain", tokenizer="no-punctuation") == pytest.approx(10)
+
+
+def test_japanese_scores_alike_however_either_side_is_spaced():
+    references = ["白い猫が机の上で寝ている", "男性がTシャツを着て立っている"]
+    results = ["黒い猫が机の上で寝ている", "男性がTシャツを着て座っている"]
+    expected = cider(references, results, language="ja")
+    assert 0 < expected < 10
+    for space in " ", "\u3000":
+        assert cider(references, map(space.join, results), language="ja") == expected
+        assert cider(map(space.join, references), results, language="ja") == expected
+
+
+def test_unsegmented_text_is_known_by_its_script_and_not_by_its_length():
+    assert cider(["kite", "goats"], ["kite", "goats"]) > 0
+    segmented = ["一只 红色 的 风筝 ， 在 海边 飞", "两只 山羊 站在 石墙 上 。"]
+    assert cider(segmented, segmented, language="zh") == pytest.approx(10)
+    with pytest.raises(repro.InputError, match="results have no spaces"):
+        cider(segmented, ["一只红色的大风筝 在海边飞", "两只山羊站在石墙上 休息"], language="zh")
+
+
+def test_the_2017_slip_is_kept_for_english_and_japanese_alone():
+    files = "markers-and-accents", "pt-refs.json", "pt-wrong.json", *ORIGINAL
+    assert score_case(*files, "--lang", "pt").json()["cider"] < 3
+    as_english = score_case(*files)
+    assert as_english.json()["cider"] == pytest.approx(10)
+    assert "ã" in as_english.err
+
+
+def test_other_languages_keep_the_words_of_two_lines_apart():
+    assert cider([text.replace(" ", "\n") for text in TEXTS], TEXTS, language="de") == pytest.approx(10)
+
+
+def test_a_script_that_the_ptb_tokenizer_mangles_is_refused():
+    khmer = ["ឆ្កែ រត់ លើ ស្មៅ", "ឆ្មា ដេក លើ តុ"]
+    with pytest.raises(repro.InputError, match="deletes letters"):
+        cider(khmer, khmer, "coco", language="km")
+    assert cider(khmer, khmer, "plain", language="km") == pytest.approx(10)
+
+
+def test_training_captions_are_composed_and_checked_as_scored_ones_are():
+    def dataset(caption, tokenizer="treebank+punkt"):
+        raw = {split: {f"{split}{number}": [caption] for number in range(2)} for split in SPLITS}
+        return Dataset.tokenised("fr", raw, {}, tokenizer)
+
+    assert dataset(unicodedata.normalize("NFD", "Un élève.")).training_captions()[0] == ["un", "élève"]
+    for caption, cause in (
+        ("<start> un chat", "<start>"),
+        ("un ch@@ at", "@@"),
+        ("两只山羊站在墙上", "Segment"),
+    ):
+        with pytest.raises(repro.InputError, match=cause):
+            dataset(caption, "no-punctuation")
+
+
+@pytest.mark.parametrize("protocol", ["original", "plain"])
+@pytest.mark.parametrize("tokenizer", ["treebank+punkt", "tinysegmenter", "whitespace", "no-punctuation"])
+def test_a_runs_tokens_are_not_tokenised_again(tokenizer, protocol):
+    """Any sequence of a vocabulary's words, such as one that ends in a full stop, gets the run's number."""
+    captions = [
+        "A dog's toy. It's \"red\".",
+        "Mr. Li can't go . . .",
+        "猫が机の上にいます。",
+        "St. Ives (U.K.) 1,5",
+    ]
+    captions += ["two goats", "a kite"]
+    raw = {split: {str(number): [text] for number, text in enumerate(captions)} for split in SPLITS}
+    data = Dataset.tokenised("en", raw, {}, tokenizer)
+    words = ["<ukn>", *(word for caption in data.training_captions() for word in caption if word.isascii())]
+    random = np.random.default_rng(0)
+    results = [" ".join(random.choice(words, 30)) for _ in captions]
+    (statistics,) = measure(cleaned([Texts(data.references("test"), results)], protocol), ["cider"])
+    assert cider(captions, results, protocol, tokenizer=tokenizer) == scores(statistics, ["cider"])["cider"]
+
+
+@pytest.mark.parametrize("language", ["en", "jp"])
+def test_the_flags_of_a_runs_signature_give_its_number(language, tokens_run):
+    cells = load(tokens_run / "table1.json")["cells"]
+    (cell,) = [c for c in cells if (c["row"], c["language"], c["metric"]) == (language, language, "bleu1")]
+    named = dict(part.split(":") for part in cell["signature"].split("|"))
+    flags = "--lang", language, "--tokenizer", named["tok"], "--protocol", named["clean"], "--json"
+    references = scenes_folder(80) / f"scenes_{language}.json"
+    results = tokens_run / f"rows/{language}/seed-0/test.{language}.json"
+    run_cli("score", references, results, *flags).refuses("has no result", "--subset")
+    found = run_cli("score", references, results, *flags, "--subset").json()
+    assert found["images"] == 12
+    assert found["bleu1"] == cell["by_seed"][0] > 0
+
+
+def test_an_image_that_is_listed_for_each_caption():
+    found = score_case("images-listed-per-caption", "references.json", "results.json").json()
+    assert found["cider"] == pytest.approx(5.8013, abs=1e-4)
+
+
+@pytest.mark.parametrize("protocol", ["coco", "original"])
+def test_a_reference_that_cleaning_empties(protocol):
+    references = {0: [TEXTS[0], "..."], 1: ["?", TEXTS[1]]}
+    found = repro.score(references, dict(enumerate(TEXTS)), protocol=protocol, metrics=["cider"])
+    assert found.scores == {"cider": pytest.approx(10)}
+    assert found.skipped_references == 2
+    files = "references-only-punctuation", "one-image.json", "results.json"
+    score_case(*files, "--protocol", protocol).refuses("image 2")
+
+
+def test_meteors_limit_is_met_before_it_starts(monkeypatch):
+    monkeypatch.setenv("REPRO_JAVA", "/no/java")
+    with pytest.raises(repro.InputError, match=r"(?s)limit of 300.*has 1,600"):
+        repro.score({0: "a dog"}, {0: "a " * 1600}, protocol="original", metrics=["meteor"])
+
+
+@pytest.mark.parametrize(
+    ("case", "references", "cause"),
+    [
+        ("karpathy-and-token-files", "dataset_flickr30k.json", "Karpathy"),
+        ("karpathy-and-token-files", "results_20130124.token", "another form"),
+        ("results-other-keys", "refs.json", "prediction"),
+    ],
+)
+def test_another_format_is_named_in_one_line_with_the_one_that_is_wanted(case, references, cause):
+    found = score_case(case, references, "results.json")
+    found.refuses(cause, "COCO's JSON")
+    assert len(found.err.splitlines()) == 1
+    assert not re.search("Mend|--subset", found.err)
+
+
+@pytest.mark.parametrize("subset", [True, False])
+def test_results_under_file_names_share_no_id(subset):
+    with pytest.raises(repro.InputError, match=r"shares no image id.*a\.png"):
+        repro.score(dict(enumerate(TEXTS)), {"a.png": "a kite", "b.png": "goats"}, subset=subset)
+
+
+def test_a_subset_needs_results_and_references_for_all_of_them():
+    for results, cause in ({}, "no results"), ({0: "a kite", 9: "a dog"}, "9 has no references"):
+        with pytest.raises(repro.InputError, match=cause):
+            repro.score(dict(enumerate(TEXTS)), results, subset=True)
+
+
+def test_paths_parsed_json_and_mappings_score_alike():
+    files = [CASES / "rescoring-a-run" / name for name in ("refs.json", "results.json")]
+    references, results = map(load, files)
+    mappings = (
+        {np.int64(note["image_id"]): [note["caption"]] for note in references["annotations"]},
+        {str(result["image_id"]): result["caption"] for result in results},
+    )
+    forms = files, map(str, files), (references, results), mappings
+    first, *others = (repro.score(*form, protocol="original") for form in forms)
+    assert others == [first] * 3
+    assert list(first.scores) == ["bleu1", "bleu2", "bleu3", "bleu4", "cider"]
+
+
+@pytest.mark.parametrize("option", ["protocol", "tokenizer", "metrics"])
+def test_an_unknown_choice_is_named(option):
+    score_case("rescoring-a-run", "refs.json", "results.json", f"--{option}", "mecab").refuses("'mecab'")
+
+
+def test_importing_and_scoring_load_no_chainer():
+    script = (
+        "import sys, repro\n"
+        "assert 'numpy' not in sys.modules\n"
+        "repro.score({1: 'a kite', 2: 'a goat'}, {1: 'a kite', 2: 'a goat'}, protocol='plain')\n"
+        "assert 'chainer' not in sys.modules\n"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
