@@ -14,6 +14,7 @@ from repro.papers.cycle_attn.task import EnglishAttention
 from repro.training.beam import beam_search
 
 WORDS, CHANNELS = 12, 6
+SIZES = Sizes(CHANNELS, 8, 5, 4, WORDS, WORDS, WORDS)
 ATTENTIVE = {
     "soft-attn": SoftAttn,
     "trans": Trans,
@@ -25,13 +26,15 @@ NETWORKS = ATTENTIVE | {"fixed-english": CycleAttn}
 
 
 class SmallModel:
-    def __init__(self, name, backend, lengths=(5, 2, 0, 3)):
+    def __init__(self, name, backend, lengths=(5, 2, 0, 3), sizes=SIZES, regions=3):
         self.random = random = np.random.default_rng(0)
         captions = [np.array([0, *random.integers(2, WORDS, n), 1], np.int32) for n in lengths]
         self.texts, self.attends = Texts(captions, captions[::-1], captions[::-1]), name in NETWORKS
-        self.features = backend.device.xp.asarray(random.random((len(lengths), 3, CHANNELS), np.float32))
+        self.features = backend.device.xp.asarray(
+            random.random((len(lengths), regions, sizes.channels), np.float32)
+        )
         if self.attends:
-            network = NETWORKS[name](Sizes(CHANNELS, 8, 5, 4, WORDS, WORDS, WORDS), 0.5, random)
+            network = NETWORKS[name](sizes, 0.5, random)
         else:
             network = ShowAndTell(WORDS, CHANNELS, 8, random)
         self.network = backend.place(network)
@@ -53,7 +56,13 @@ class SmallModel:
         self.adam.update(lambda: loss)
         return loss.array
 
-    def search(self):
+    def clipped_gradients(self):
+        """As Adam's running mean holds them."""
+        state = chainer.serializers.DictionarySerializer(path="/")
+        state.save(self.adam)
+        return {name: array for name, array in state.target.items() if name.endswith("/m")}
+
+    def search(self, limit=7):
         with chainer.no_backprop_mode():
             if self.attends:
                 stepper = self.network.decoder.stepper(
@@ -61,7 +70,7 @@ class SmallModel:
                 )
             else:
                 stepper = self.network.stepper(self.features[:, 0])
-            return beam_search(stepper, 0, 1, 3, 7)
+            return beam_search(stepper, 0, 1, 3, limit)
 
 
 def assert_equal_training_and_search(expected, found):

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from repro.framework import CPU
+from repro.models.packing import Step
 from repro.ops import cpu, products, threads
 from repro.ops.backend import FusedBackend
 from repro.ops.cells import lstm_cell
@@ -50,7 +51,7 @@ def test_convolution_by_tiles(side):
 def test_tanh_and_sigmoid_are_as_exact_as_a_float_and_keep_nan():
     x = np.float32([*np.linspace(-12, 12, 9999), -np.inf, -1e30, 1e-20, 1e30, np.inf, np.nan])[None]
     gates, zero, c, h = np.tile(x, 4), np.zeros_like(x), np.empty_like(x), np.empty_like(x)
-    lstm_cell(gates, np.zeros_like(gates), None, zero, c, h)
+    lstm_cell(gates, np.zeros_like(gates), None, zero, zero, c, h)(Step(0, 1))
     sigmoid, _, tanh, _ = np.split(gates, 4, axis=1)
     assert_allclose(tanh, np.tanh(x.astype(float)), rtol=5e-7)
     assert_allclose(sigmoid, np.tanh(x.astype(float) / 2) / 2 + 0.5, atol=3e-7, rtol=0)
@@ -91,7 +92,7 @@ def test_no_thread_of_blas_spins_beside_ours():
         assert seen[0] <= {1} and counts() == outside and blas_threads() == before
 
 
-def test_every_finite_float16_widens_exactly():
+def test_every_finite_float16_converts_exactly():
     halves = np.arange(1 << 16).astype(np.int16).view(np.float16)
     halves = halves[np.isfinite(halves)]
     assert FusedBackend(CPU).to_float32(halves).tobytes() == halves.astype(np.float32).tobytes()

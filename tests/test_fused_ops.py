@@ -6,16 +6,15 @@ from numpy.testing import assert_allclose
 
 from repro.backend import Backend
 from repro.framework import CPU, F, L, chainer, to_host
-from repro.models.attention import Memory
-from repro.models.cycle_attn import Sizes, SoftAttn
 from repro.models.packing import Packing
 from repro.ops.backend import FusedBackend
 from repro.ops.convolution import Convolution, average_to_grid, max_pool
 from repro.ops.embedding import embed_and_project
-from repro.ops.gru import gru
+from repro.ops.gru import bidirectional_gru
+from repro.ops.indexing import take_rows, upload
 from repro.ops.linear import linear
 from repro.ops.lstm import Attended, lstm
-from repro.ops.packing import longest_first, unpack, unpack_both_ways
+from repro.ops.products import batched_product, product
 from repro.ops.softmax import OutputLayer, word_loss
 from tests.small_models import SmallModel, assert_equal_training_and_search
 from tests.support import DEVICE
@@ -53,10 +52,6 @@ def check(fused, stock, inputs):
     check_numerically(fused, inputs)
 
 
-def rows_of(packing, sentence):
-    return np.flatnonzero(packing.sentence == sentence)
-
-
 @BATCHES
 @pytest.mark.parametrize("channels", [[], [4], [4, 2]], ids=["plain", "one memory", "two memories"])
 def test_the_lstms_gradient(lengths, channels):
@@ -77,23 +72,31 @@ def test_the_lstms_gradient(lengths, channels):
 
 @BATCHES
 def test_the_grus_gradient(lengths):
-    inputs = draw((sum(lengths), 2, 3 * UNITS), (2, 3 * UNITS), *[(3 * UNITS, UNITS)] * 2)
-    check_numerically(lambda *x: (gru(Packing(lengths), *x),), inputs)
+    inputs = draw((sum(lengths), 2, 3 * UNITS), *[(3 * UNITS, UNITS)] * 2, *[3 * UNITS] * 2)
+    check_numerically(lambda x, *rest: (bidirectional_gru(Packing(lengths), x, rest[:2], rest[2:]),), inputs)
 
 
-@BATCHES
-def test_packing(lengths):
-    packing = Packing(lengths)
+def test_take_rows_gives_zeros_for_minus_one():
+    (x,) = draw((2, 2, 300))
+    _, index = upload(put(x), np.arange(3), np.array([[3, -1], [0, 3]]))
+    assert np.array_equal(to_host(take_rows(put(x), index)), [x[1, 1], 0 * x[0, 0], x[0, 0], x[1, 1]])
 
-    def fused(rows, each):
-        return unpack(packing, rows[:, 0]), unpack_both_ways(packing, rows), longest_first(packing, each) * 1
 
-    def stock(rows, each):
-        sentences = [rows[rows_of(packing, sentence)] for sentence in range(len(lengths))]
-        both = F.pad_sequence([F.concat([sentence[:, 0], sentence[::-1, 1]]) for sentence in sentences])
-        return both[:, :, :2], both, each[packing.order]
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 3, 2), (3, 1, 2), (3, 2, 1), (4, 3, 5)], ids=str)
+def test_products_of_every_layout(shape):
+    rows, depth, width = shape
 
-    check(fused, stock, draw((sum(lengths), 2, 2), (len(lengths), 2)))
+    def views(height, length):
+        wide = put(draw((12, 12))[0])
+        blocks = [view[:height, :length] for view in (wide, wide.T, wide[::2, ::2], wide[::-1])]
+        return [*blocks, DEVICE.xp.broadcast_to(wide[0, :length], (height, length))]
+
+    for x in views(rows, depth):
+        for matrix in views(depth, width):
+            expected, out = to_host(x) @ to_host(matrix), DEVICE.xp.zeros((rows, width + 2), np.float32)
+            product(x, matrix, out=out[:, 1:-1])
+            assert_allclose(to_host(out), np.pad(expected, [(0, 0), (1, 1)]), atol=1e-5)
+            assert_allclose(to_host(batched_product(x[None], matrix[None]))[0], expected, atol=1e-5)
 
 
 def test_linear():
@@ -104,7 +107,7 @@ def test_linear():
 def test_embedding(tokens):
     tokens = np.array(tokens, np.int32)
     check(
-        lambda *x: (embed_and_project(tokens, *x),),
+        lambda table, weights, bias: (embed_and_project(tokens, table, [weights], [bias]),),
         lambda table, weights, bias: (F.linear(F.embed_id(tokens, table), weights, bias),),
         draw((7, 3), (4, 3), 4),
     )
@@ -156,19 +159,6 @@ def test_convolution(size, stride):
     (shortcut,) = draw(stock.shape)
     ours = Convolution(put(weights), put(bias), stride).convolve(put(x), relu=True, shortcut=put(shortcut))
     assert_allclose(to_host(ours), np.maximum(stock + shortcut, 0), atol=1e-4)
-
-
-def test_attention_over_more_slots_and_channels_than_a_block_has_threads():
-    random, sizes = np.random.default_rng(0), Sizes(130, 4, 3, 2, 5)
-    grid, captions = random.random((2, 131, 130), np.float32), [np.int32([0, 1]), np.int32([0, 2, 1])]
-    stock, ours = (
-        backend.place(SoftAttn(sizes, 0, np.random.default_rng(0))).decoder.unroll(
-            [Memory.whole(backend.device.xp.asarray(grid))], captions
-        )
-        for backend in (Backend(CPU), FusedBackend(DEVICE))
-    )
-    assert_allclose(to_host(ours.states.array), stock.states.array, atol=1e-5)
-    assert_allclose(to_host(ours.attentions[0].array), stock.attentions[0].array, atol=1e-6)
 
 
 def test_cached_english_attention_changes_no_result(monkeypatch):

@@ -1,6 +1,5 @@
 """NumPy against CuPy. These run on a real GPU with REPRO_TEST_DEVICE=gpu, and on the simulated device."""
 
-import inspect
 import sys
 
 import numpy as np
@@ -25,6 +24,8 @@ pytestmark = [
     pytest.mark.skipif(DEVICE.gpu is None, reason="needs a GPU and REPRO_TEST_DEVICE=gpu"),
     pytest.mark.usefixtures("without_figures"),
 ]
+simulated = sys.modules.get("tests.simulated_gpu.device")
+needs_simulation = pytest.mark.skipif(simulated is None, reason="counts on the simulated device")
 SMALLER = sets("data.scenes=24", "vision.size=32", "train.epochs=1", "decode.max_length=5", "decode.beam=2")
 SMALLER += sets("train.batch_size=8")
 RUNS = {
@@ -36,6 +37,41 @@ RUNS = {
 @pytest.mark.parametrize("name", ["show-and-tell", "cycle-attn"])
 def test_training_and_beam_search_agree(name, backend):
     assert_equal_training_and_search(SmallModel(name, Backend(CPU)), SmallModel(name, backend))
+
+
+@pytest.mark.parametrize("backwards", [False, True] if simulated else [False])
+def test_kernels_agree_on_more_than_a_block_of_everything_in_any_order(backwards, monkeypatch):
+    """The simulated device runs blocks, and their threads, in one order or the other. A race would show."""
+    if simulated:
+        monkeypatch.setattr(simulated, "backwards", backwards)
+    sizes = Sizes(
+        channels=270, units=260, attention=261, encoder=131, words=300, english_words=12, encoder_words=12
+    )
+    stock, fused = (
+        SmallModel("cycle-attn", backend, lengths=(1, 2, 0), sizes=sizes, regions=35)
+        for backend in (Backend(CPU), FusedBackend(DEVICE))
+    )
+    for ours, theirs in zip(fused.search(limit=3), stock.search(limit=3), strict=True):
+        assert [h.tokens for h in ours] == [h.tokens for h in theirs]
+    assert float(fused.step()) == pytest.approx(float(stock.step()), rel=1e-5)
+    expected, found = stock.clipped_gradients(), fused.clipped_gradients()
+    for name in expected:
+        assert_allclose(found[name], expected[name], rtol=1e-3, atol=1e-8, err_msg=name)
+
+
+def test_the_dropout_mask_is_numpys_whatever_was_drawn_before():
+    on_host, on_gpu = (SmallModel("soft-attn", kind) for kind in (Backend(CPU), FusedBackend(DEVICE)))
+    for shape, ratio in (
+        ((1, 1), 0.5),
+        ((1, 1), 0.5),
+        ((7, 75), 0.3),
+        ((2, 3), 0.5),
+        ((3, 1), 0.9),
+        ((4, 4), 0.1),
+    ):
+        expected, found = (m.network.decoder.dropout_mask(shape, ratio, m.random) for m in (on_host, on_gpu))
+        assert np.array_equal(found.get(), expected)
+    assert np.array_equal(on_host.random.random(3, np.float32), on_gpu.random.random(3, np.float32))
 
 
 def test_resnet_agrees_and_its_batch_shrinks_to_fit(backend):
@@ -68,6 +104,15 @@ def test_features_reach_the_device(free, dtype, backend, monkeypatch):
     features = table.FeatureTable(stored, {name.upper(): name for name in stored}, backend)
     assert np.array_equal(features[["C", "A", "C"]].get(), np.array([stored[n] for n in "cac"], np.float32))
     assert features.leave_the_device() == bool(free)
+
+
+@needs_simulation
+def test_a_streamed_batch_is_pinned_by_the_reader_and_not_copied_again(backend):
+    features = table.FeatureTable({"a": np.ones((2, 4), np.float32)}, {"A": "a"}, backend, resident=False)
+    fetched = features.fetch(["A", "A"])
+    simulated.copied_from.clear()
+    assert features.place(fetched).get().all()
+    assert simulated.copied_from[0] == fetched.ctypes.data in simulated.pinned
 
 
 def test_kernels_flush_subnormal_floats():
@@ -108,7 +153,7 @@ def assert_losses_as_on_the_cpu(name, folder):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_whole_run_agrees(name, ops, tmp_path, monkeypatch):
     monkeypatch.setenv("REPRO_CACHE", str(tmp_path))  # so that the GPU extracts the features too
-    launched = getattr(sys.modules.get("tests.simulated_gpu.device"), "launched", None)
+    launched = simulated and simulated.launched
     before = len(launched or ())
     result = run(name, tmp_path / "gpu", "--ops", ops)
     assert result.code == 0, result.err
@@ -117,16 +162,14 @@ def test_a_whole_run_agrees(name, ops, tmp_path, monkeypatch):
     assert_losses_as_on_the_cpu(name, tmp_path)
 
 
-def rewrite_kernel(monkeypatch, module, name, right, wrong):
-    """Give one kernel of the module as it would be if its source said `wrong`."""
-    source, changed = inspect.getsource(module), {}
-    assert source.count(right) == 1
-    exec(source.replace(right, wrong), changed)
-    monkeypatch.setattr(module, name, changed[name])
+def rewrite_kernel(monkeypatch, kernel, right, wrong):
+    assert kernel.source.count(right) == 1
+    monkeypatch.setattr(kernel, "source", kernel.source.replace(right, wrong))
+    monkeypatch.setattr(kernel, "compiled", {})
 
 
 def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatch):
-    rewrite_kernel(monkeypatch, cells, "_lstm_gradient", "d_c = d * forget_gate;", "d_c = d;")
+    rewrite_kernel(monkeypatch, cells._lstm_gradient, "= d * forget_gate;", "= d;")
     run("tokens", tmp_path / "gpu", "--ops", "fused").refuses(
         "failed their self-check on gpu:0", "--ops stock"
     )
@@ -139,75 +182,73 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "right", "wrong", "phrase"),
+    ("kernel", "right", "wrong", "phrase"),
     [
-        (convolution, "_gather_patches", "row < height", "row < height - 1", "the ResNet's features"),
-        (
-            attention,
-            "_energy_gradient",
-            "] = to_query;",
-            "] = to_query * (T)0.9;",
-            "attend/0/query",
-        ),
-        (adam, "_update", "v = (T){BETA2} * v +", "v =", "update of"),
-        (softmax, "_top_words", "rank] = word;", "rank] = (word + 1) % words;", "likeliest words"),
-        (cells, "_lstm", "h = g[3] * tanh(c);", "h = no_such_name;", "CompileException"),
+        (convolution._gather_patches, "y < height", "y < height - 1", "the ResNet's features"),
+        (attention._energy_gradient, "] = to_query;", "] = to_query * (T)0.9;", "attend/0/query"),
+        (adam._update, "(T)0.999 * v[i] +", "", "update of"),
+        (softmax._top_words, "k] = word;", "k] = (word + 1) % words;", "likeliest words"),
+        (cells._lstm, "h[i] = state;", "h[i] = no_such_name;", "CompileException"),
     ],
-    ids=lambda value: value if str(value).startswith("_") else "",
+    ids=lambda value: getattr(value, "name", ""),
 )
-def test_doctor_finds_a_fault_in_each_part(module, name, right, wrong, phrase, tmp_path, monkeypatch):
-    rewrite_kernel(monkeypatch, module, name, right, wrong)
+def test_doctor_finds_a_fault_in_each_part(kernel, right, wrong, phrase, tmp_path, monkeypatch):
+    rewrite_kernel(monkeypatch, kernel, right, wrong)
     monkeypatch.setattr("repro.experiment.outlook.Outlook.needs", lambda *arguments: Needs())  # slow here
     result = run_cli("doctor", *RUNS["cycle"], "--rows", "soft-attn", "--device", "gpu", "--out", tmp_path)
     assert result.code == 1 and "FAILED  cycle-attn-demo, ops" in result.out and phrase in result.out, result
 
 
-if simulated := sys.modules.get("tests.simulated_gpu.device"):
+def count(action):
+    for log in simulated.launched, simulated.products, simulated.copies_to_host:
+        log.clear()
+    action()
+    return len(simulated.launched) + len(simulated.products), len(simulated.copies_to_host)
 
-    def count(action):
-        for log in simulated.launched, simulated.products, simulated.copies_to_host:
-            log.clear()
-        action()
-        return len(simulated.launched) + len(simulated.products), len(simulated.copies_to_host)
 
-    @pytest.mark.parametrize(
-        ("name", "words", "most"),
-        [
-            ("show-and-tell", 15, 131),
-            ("cycle-attn", 15, 634),
-            ("dual-attn", 22, 518),
-            ("fixed-english", 22, 539),
-        ],
+@needs_simulation
+@pytest.mark.parametrize(
+    ("name", "words", "most"),
+    [
+        ("show-and-tell", 15, 125),
+        ("cycle-attn", 15, 612),
+        ("dual-attn", 22, 504),
+        ("fixed-english", 22, 523),
+    ],
+)
+def test_launches_and_copies_of_an_update(name, words, most, monkeypatch):
+    monkeypatch.setattr(simulated, "dry", True)
+    launches, copies = count(SmallModel(name, FusedBackend(DEVICE), lengths=(words, 2, 0, 3)).step)
+    assert launches <= most and copies == 0
+
+
+@needs_simulation
+def test_six_beam_steps_copy_to_the_host_once_each():
+    launches, copies = count(SmallModel("show-and-tell", FusedBackend(DEVICE)).search)
+    assert launches <= 56 and copies == 6
+
+
+@needs_simulation
+def test_paper_2_at_full_size_takes_under_8_gb(backend, monkeypatch):
+    """CuPy's pool keeps every block, so its size is the peak. No kernel runs."""
+    monkeypatch.setattr(simulated, "dry", True)
+    pool, random, xp = DEVICE.xp.get_default_memory_pool(), np.random.default_rng(0), DEVICE.xp
+    resnet = backend.place(build_resnet(load_weights("resnet152", None)))
+    resnet(xp.empty((IMAGES_PER_BATCH, 450, 450, 3), np.float32), 14)
+    peaks = [pool.total_bytes()]
+    del resnet
+    pool.free_all_blocks()
+    sizes = Sizes(2048, 512, 512, 512, 3540, 7474, 3264)
+    network = backend.place(CycleAttn(sizes, 0.5, random, english_mode="joint"))
+    texts, grid = (
+        Texts(*[list(random.integers(3000, size=(32, 40)))] * 3),
+        xp.empty((32, 196, 2048), np.float32),
     )
-    def test_launches_and_copies_of_an_update(name, words, most, monkeypatch):
-        monkeypatch.setattr(simulated, "dry", True)
-        launches, copies = count(SmallModel(name, FusedBackend(DEVICE), lengths=(words, 2, 0, 3)).step)
-        assert launches <= most and copies == 0
-
-    def test_six_beam_steps_copy_to_the_host_once_each():
-        launches, copies = count(SmallModel("show-and-tell", FusedBackend(DEVICE)).search)
-        assert launches <= 59 and copies == 6
-
-    def test_paper_2_at_full_size_takes_under_8_gb(backend, monkeypatch):
-        """CuPy's pool keeps every block, so its size is the peak. No kernel runs."""
-        monkeypatch.setattr(simulated, "dry", True)
-        pool, random, xp = DEVICE.xp.get_default_memory_pool(), np.random.default_rng(0), DEVICE.xp
-        resnet = backend.place(build_resnet(load_weights("resnet152", None)))
-        resnet(xp.empty((IMAGES_PER_BATCH, 450, 450, 3), np.float32), 14)
-        peaks = [pool.total_bytes()]
-        del resnet
-        pool.free_all_blocks()
-        sizes = Sizes(2048, 512, 512, 512, 3540, 7474, 3264)
-        network = backend.place(CycleAttn(sizes, 0.5, random, english_mode="joint"))
-        texts, grid = (
-            Texts(*[list(random.integers(3000, size=(32, 40)))] * 3),
-            xp.empty((32, 196, 2048), np.float32),
-        )
-        backend.adam(network, 1, 1).update(lambda: network.objective(network(grid, texts, random)))
-        with chainer.no_backprop_mode():
-            stepper = network.english.stepper([Memory.whole(xp.empty((255, 196, 2048), np.float32))])
-            stepper.keep(np.arange(254), np.zeros((254, 3), int))
-        peaks.append(pool.total_bytes())
-        pool.free_all_blocks()
-        # Resident features may take the other half. Stock leaves them less, but paper 2's never fit there.
-        assert 1e8 < min(peaks) <= max(peaks) < {"fused": 4e9, "stock": 5e9}[backend.ops]
+    backend.adam(network, 1, 1).update(lambda: network.objective(network(grid, texts, random)))
+    with chainer.no_backprop_mode():
+        stepper = network.english.stepper([Memory.whole(xp.empty((255, 196, 2048), np.float32))])
+        stepper.keep(np.arange(254), np.zeros((254, 3), int))
+    peaks.append(pool.total_bytes())
+    pool.free_all_blocks()
+    # Resident features may take the other half. Stock leaves them less, but paper 2's never fit there.
+    assert 1e8 < min(peaks) <= max(peaks) < {"fused": 4e9, "stock": 5e9}[backend.ops]

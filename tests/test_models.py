@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 
 from repro.backend import Backend
 from repro.framework import CPU, F, chainer
-from repro.models.attentive_decoder import dropout
+from repro.models.decoder import Unrolled
+from repro.models.packing import Packing
 from repro.ops.backend import FusedBackend
 from tests.small_models import KINDS, SmallModel, assert_equal_training_and_search
 
@@ -35,8 +36,10 @@ def test_fused_training_and_search_equal_stocks(name):
 
 @pytest.mark.parametrize(("ratio", "scale"), [(0.5, 2.0), (0.2, 1.25)])
 def test_dropout_scales_what_it_keeps(ratio, scale):
+    decoder = SmallModel("soft-attn", Backend(CPU)).network.decoder
+    decoder.cross_entropy = lambda states, targets, loss_weights: states
     x = chainer.Variable(np.ones((200, 200), np.float32))
-    y = dropout(x, ratio, np.random.default_rng(0))
+    y = decoder.word_loss(Unrolled(Packing([200]), None, x, []), ratio, np.random.default_rng(0))
     F.sum(y).backward()
     assert y.dtype == np.float32 and np.unique(y.array).tolist() == [0, scale]
     assert np.mean(y.array == 0) == pytest.approx(ratio, abs=0.01)

@@ -10,14 +10,6 @@ from repro.models.decoder import Decoder, State, Unrolled
 from repro.models.parameters import Random, normal, uniform_linear, uniform_parameter
 
 
-def dropout(x: Variable, ratio: float, random: Random) -> Variable:
-    """The mask is drawn on the host from the job's stream, so that every device gets the same one."""
-    if not (ratio and chainer.config.train):
-        return x
-    mask = (random.random(x.shape, np.float32) >= ratio) / np.float32(1 - ratio)
-    return F.dropout(x, ratio, mask=x.xp.asarray(mask))  # which takes a mask as already scaled
-
-
 class AttentiveDecoder(Decoder):
     def __init__(
         self, words: int, channels: Sequence[int], units: int, attention: int, random: Random
@@ -50,8 +42,15 @@ class AttentiveDecoder(Decoder):
         # Eq. 4 with one context, and Eq. 8 with two. The next word's probability is softmax(output(h)).
         return self.lstm(self.embed(tokens), state, contexts), list(weights)
 
+    def dropout_mask(self, shape: tuple[int, ...], ratio: float, random: Random) -> Array:
+        """A scaled mask, drawn from the job's stream so that every device gets the same one."""
+        return self.xp.asarray((random.random(shape, np.float32) >= ratio) / np.float32(1 - ratio))
+
     def word_loss(self, unrolled: Unrolled, dropout_ratio: float, random: Random) -> Variable:
-        """A sum over each caption's words, and a mean over captions."""
-        states = dropout(unrolled.states, dropout_ratio, random)
+        """The negative log likelihood, as a sum over each caption's words and a mean over captions."""
+        states = unrolled.states
+        if dropout_ratio and chainer.config.train:
+            mask = self.dropout_mask(states.shape, dropout_ratio, random)
+            states = F.dropout(states, dropout_ratio, mask=mask)
         loss_weights = np.full(len(states), 1 / len(unrolled.packing.lengths))
         return self.cross_entropy(states, unrolled.targets, loss_weights)  # Eq. 11

@@ -41,7 +41,7 @@ class CaptionEncoder(Chain):
             hx=self.xp.zeros((2, len(captions), self.units), embedded.dtype),
             ws=[_blocks(gru.W_input, gru.W_state) for gru in directions],
             bs=[_blocks(gru.b_input, gru.b_state) for gru in directions],
-            xs=F.split_axis(embedded, [rows.start for rows, _ in packing.steps[1:]], axis=0),
+            xs=F.split_axis(embedded, [step.first for step in packing.steps[1:]], axis=0),
         )
         longest_first = F.transpose_sequence(states)
         return Memory(F.pad_sequence([longest_first[i] for i in packing.order.argsort()]), packing.mask)

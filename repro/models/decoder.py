@@ -92,16 +92,12 @@ class Stepper:
             values.append(left[rows, words[-1]])
             left[rows, words[-1]] = -np.inf
         shape = *tokens.shape, -1
-        return to_host(self.xp.stack(words, 1)).reshape(shape), to_host(self.xp.stack(values, 1)).reshape(
-            shape
-        )
+        words_on_host = to_host(self.xp.stack(words, 1)).reshape(shape)
+        return words_on_host, to_host(self.xp.stack(values, 1)).reshape(shape)
 
     def keep(self, images: np.ndarray, parents: np.ndarray) -> None:
         """Go on with these images, and for each with the hypotheses in its row of `parents`."""
         rows = self.xp.asarray((images[:, None] * (len(self.state.h) // self.images) + parents).ravel())
         self.state = State(*(chainer.as_array(part)[rows] for part in self.state))
-        self._keep_memories(images, rows)
-        self.images = len(images)
-
-    def _keep_memories(self, images: np.ndarray, rows: Array) -> None:
         self.memories = [memory.take(rows) for memory in self.memories]
+        self.images = len(images)

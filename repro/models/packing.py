@@ -4,10 +4,24 @@ Rows are in Chainer's order for sequences: step by step, and within a step the l
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 Sentences = Sequence[np.ndarray]  # ids, each from its start token to its end token
+
+
+class Step(NamedTuple):
+    """The rows of one time step: one for each sentence that is at least so long."""
+
+    first: int
+    size: int
+    next_size: int = 0
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.first, self.first + self.size)
 
 
 class Packing:
@@ -18,8 +32,7 @@ class Packing:
         self.step, self.rank = self.mask[self.order].T.nonzero()  # of each row
         self.sentence = self.order[self.rank]
         sizes = self.mask.sum(0).tolist()
-        ends = np.cumsum(sizes).tolist()
-        self.steps = [(slice(end - size, end), size) for end, size in zip(ends, sizes, strict=True)]
+        self.steps = list(map(Step, accumulate(sizes, initial=0), sizes, [*sizes[1:], 0]))
 
     @classmethod
     def of(cls, captions: Sentences) -> "Packing":
@@ -27,7 +40,12 @@ class Packing:
         return cls([len(caption) - 1 for caption in captions])
 
     def positions(self, backwards: bool = False) -> np.ndarray:
+        """Each row's position in its sentence."""
         return self.lengths[self.sentence] - 1 - self.step if backwards else self.step
+
+    def places(self, backwards: bool = False) -> np.ndarray:
+        """Each row's place in a flattened (B, T) array."""
+        return self.sentence * self.mask.shape[1] + self.positions(backwards)
 
     def pack(self, sentences: Sentences, skip: int = 0, backwards: bool = False) -> np.ndarray:
         """Each row's token, after the first `skip` of its sentence."""

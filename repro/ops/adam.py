@@ -1,27 +1,57 @@
-"""Gradient clipping and Adam in one pass over a flat buffer, with Chainer's placing of epsilon."""
+"""Gradient clipping and Adam in one pass over the parameters, with Chainer's placing of epsilon."""
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from repro.framework import Array, Chain, Variable
 from repro.ops import cpu
-from repro.ops.kernels import elementwise
+from repro.ops.kernels import Kernel, parts
 from repro.ops.threads import in_parts, one_blas_thread
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 PIECE = 1 << 19  # numbers, for one call of a CPU kernel
-_update = elementwise(
+BLOCK = 1 << 13  # numbers, for one block of a GPU's threads
+ALIGNMENT = 64  # of each parameter, in numbers. cuBLAS has slower kernels for matrices that are not aligned
+
+# A block's row of `blocks` has its parameter, its start in that and in the flat buffers, and its size.
+_FIND_BLOCK = """
+    const long long* block = blocks + 4 * row;
+    const T* gradient = (const T*)addresses[block[0]] + block[1];
+    long long start = block[2];
+    int size = block[3];
+"""
+_squares = Kernel(
+    "sum_of_squares",
+    "T* squares, const long long* blocks, const long long* addresses",
+    _FIND_BLOCK
+    + """
+    T sum = 0;
+    EACH(j, size) sum += gradient[j] * gradient[j];
+    sum = BLOCK_SUM(sum);
+    if (threadIdx.x == 0) squares[row] = sum;
+    """,
+)
+_update = Kernel(
     "adam",
-    "T gradient, T squared_norm, T limit, T rate",
-    "T value, T m, T v",
-    f"""
-    T g = gradient / max((T)1, sqrt(squared_norm) / limit);
-    m = (T){BETA1} * m + (T){1 - BETA1} * g;
-    v = (T){BETA2} * v + (T){1 - BETA2} * g * g;
-    value -= rate * m / (sqrt(v) + (T){EPSILON});
+    "const T* squares, const long long* blocks, const long long* addresses, T* values, T* m, T* v,"
+    "T limit, T rate",
+    _FIND_BLOCK
+    + f"""
+    T sum = 0;
+    EACH(j, gridDim.x) sum += squares[j];
+    T excess = max((T)1, sqrt(BLOCK_SUM(sum)) / limit);
+    EACH(j, size) {{
+        long long i = start + j;
+        T g = gradient[j] / excess;
+        T first = (T){BETA1} * m[i] + (T){1 - BETA1} * g, second = (T){BETA2} * v[i] + (T){1 - BETA2} * g * g;
+        values[i] -= rate * first / (sqrt(second) + (T){EPSILON});
+        m[i] = first;
+        v[i] = second;
+    }}
     """,
 )
 
@@ -33,14 +63,25 @@ class FusedAdam:
     """
 
     def __init__(self, target: Chain, learning_rate: float, clip_norm: float) -> None:
-        self.target, self.learning_rate, self.clip_norm = target, learning_rate, clip_norm
+        self.target = target
+        self.learning_rate = learning_rate
+        self.clip_norm = clip_norm
+        self.t = 0
         self.names, self.parameters = zip(*sorted(target.namedparams()), strict=True)
-        self.xp, self.t = self.parameters[0].xp, 0
-        self.values = self.xp.concatenate([parameter.array.ravel() for parameter in self.parameters])
-        self.m, self.v = self.xp.zeros_like(self.values), self.xp.zeros_like(self.values)
-        self.starts = np.cumsum([0, *(parameter.size for parameter in self.parameters)]).tolist()[:-1]
+        self.xp = self.parameters[0].xp
+        sizes = [ALIGNMENT * parts(parameter.size, ALIGNMENT) for parameter in self.parameters]
+        *self.starts, total = accumulate(sizes, initial=0)
+        self.values, self.m, self.v = self.xp.zeros((3, total), self.parameters[0].dtype)
         for parameter, view in zip(self.parameters, self._views(self.values), strict=True):
+            view[...] = parameter.array
             parameter.array = view
+        most = PIECE if self.xp is np else BLOCK
+        blocks = [
+            (number, offset, self.starts[number] + offset, min(most, parameter.size - offset))
+            for number, parameter in enumerate(self.parameters)
+            for offset in range(0, parameter.size, most)
+        ]
+        self.blocks = self.xp.asarray(blocks, np.int64)
 
     def _views(self, flat: Array) -> list[Array]:
         places = zip(self.parameters, self.starts, strict=True)
@@ -55,23 +96,32 @@ class FusedAdam:
     @one_blas_thread()
     def update(self, lossfun: Callable[..., Variable], *arguments: object) -> None:
         loss = lossfun(*arguments)
-        self.target.cleargrads()
+        for parameter in self.parameters:
+            parameter.cleargrad()
         loss.backward()
         xp = self.xp
-        gradients = [xp.zeros(p.size, p.dtype) if p.grad is None else p.grad.ravel() for p in self.parameters]
+        gradients = [
+            xp.zeros(p.size, p.dtype) if p.grad is None else xp.ascontiguousarray(p.grad)
+            for p in self.parameters
+        ]
         self.t += 1
         rate = self.learning_rate * math.sqrt(1 - BETA2**self.t) / (1 - BETA1**self.t)
         if xp is np:
             self._update_on_cpu(gradients, rate)
         else:
-            flat = xp.concatenate(gradients)
-            _update(flat, xp.square(flat).sum(), self.clip_norm, rate, self.values, self.m, self.v)
+            self._update_on_gpu(gradients, rate)
+
+    def _update_on_gpu(self, gradients: Sequence[Array], rate: float) -> None:
+        count, dtype = len(self.blocks), self.values.dtype
+        addresses = self.xp.asarray(np.array([gradient.data.ptr for gradient in gradients], np.int64))
+        inputs = self.xp.empty(count, dtype), self.blocks, addresses
+        _squares(count, *inputs)
+        _update(count, *inputs, self.values, self.m, self.v, dtype.type(self.clip_norm), dtype.type(rate))
 
     def _update_on_cpu(self, gradients: Sequence[np.ndarray], rate: float) -> None:
         pieces = [
-            (start + offset, gradient[offset : offset + PIECE])
-            for start, gradient in zip(self.starts, gradients, strict=True)
-            for offset in range(0, len(gradient), PIECE)
+            (start, gradients[number].ravel()[offset : offset + size])
+            for number, offset, start, size in self.blocks.tolist()
         ]
         squares = np.empty(len(pieces))
 

@@ -1,7 +1,10 @@
 """One step of additive attention, softmax(score . tanh(key + query)), and its gradient.
 
-Shapes: B sentences, S slots, A attention units, D channels. Each of the first n sentences has K queries (the
-beams), so a step has n * K rows. The tanh is taken again for the gradient, which is sooner than storing it.
+Shapes: B sentences, S slots, A attention units, D channels. Each sentence of a step has K queries (the
+beams), and so K rows. The gradient takes the tanh again, which is faster than storing it.
+
+Memory bounds the GPU's kernels. So a row's slots are shared among many warps, and a thread issues several
+loads before it uses the first.
 """
 
 from functools import partial
@@ -10,77 +13,146 @@ from typing import NamedTuple
 import numpy as np
 
 from repro.framework import Array, array_module
+from repro.models.packing import Step
 from repro.ops import cpu
-from repro.ops.kernels import THREADS, elementwise, rowwise
+from repro.ops.kernels import LANES, WARPS, Kernel, StepFunction, parts
 from repro.ops.threads import in_parts
 
-_energies = rowwise(
+LOADS = 8  # from each array, that a thread has in flight
+CHANNELS_PER_LANE = 4  # in the context kernel
+_CONSTANTS = f"const int LOADS = {LOADS}, CHANNELS_PER_LANE = {CHANNELS_PER_LANE};"
+
+# A warp has one slot.
+_energies = Kernel(
     "energies",
-    "const T* keys, const T* padding, const T* score, const int* order, const T* queries, int width, int at,"
-    "int beams, int slots, int units, T* energies",
+    "const T* keys, const T* padding, const T* score, const int* order, const T* queries, T* energies,"
+    "int width, int at, int beams, int slots, int units",
     """
-    long long slot = (long long)order[row / slots / beams] * slots + row % slots;
-    const T *key = keys + slot * units, *query = queries + row / slots * width + at;
+    int s = part * WARPS + WARP;
+    if (s >= slots) return;
+    long long slot = (long long)order[rank / beams] * slots + s;
+    const T *key = keys + slot * units, *query = queries + row * width + at;
     T sum = 0;
-    EACH(a, units) sum += score[a] * tanh(key[a] + query[a]);
-    sum = BLOCK_SUM(sum);
-    if (threadIdx.x == 0) energies[row] = sum + padding[slot];
+    for (int start = LANE; start < units; start += LOADS * LANES) {
+        T x[LOADS], factor[LOADS];
+        UNROLLED(k, LOADS) {
+            int a = start + k * LANES;
+            x[k] = a < units ? key[a] + query[a] : (T)0;
+            factor[k] = a < units ? score[a] : (T)0;
+        }
+        UNROLLED(k, LOADS) sum += factor[k] * tanh(x[k]);
+    }
+    sum = WARP_SUM(sum);
+    if (LANE == 0) energies[row * slots + s] = sum + padding[slot];
     """,
+    _CONSTANTS,
 )
-# A block has one query and THREADS channels. It takes the softmax itself, and shares it in tiles of slots.
-_context = rowwise(
+# A block has a few channels for each lane. Its warps take the softmax themselves, and share the slots.
+_context = Kernel(
     "context",
-    "const T* energies, const T* values, const int* order, int beams, int slots, int channels,"
-    "T* weights, T* contexts, int width, int at",
+    "const T* energies, const T* values, const int* order, T* weights, T* contexts,"
+    "int width, int at, int beams, int slots, int channels",
     """
-    __shared__ T tile[THREADS];
-    int blocks = (channels + THREADS - 1) / THREADS, channel = row % blocks * THREADS + threadIdx.x;
-    long long query = row / blocks, first = (long long)order[query / beams] * slots;
-    const T* x = energies + query * slots;
-    T peak = MINUS_INFINITY, total = 0, sum = 0;
-    EACH(s, slots) peak = max(peak, x[s]);
-    peak = BLOCK_MAX(peak);
-    EACH(s, slots) total += exp(x[s] - peak);
-    total = BLOCK_SUM(total);
-    for (int start = 0; start < slots; start += THREADS) {
-        int mine = start + threadIdx.x;
-        if (mine < slots) tile[threadIdx.x] = exp(x[mine] - peak) / total;
-        if (mine < slots && row % blocks == 0) weights[query * slots + mine] = tile[threadIdx.x];
-        __syncthreads();
-        for (int s = start; s < slots && s < start + THREADS && channel < channels; s++)
-            sum += tile[s - start] * values[(first + s) * channels + channel];
-        __syncthreads();
+    const T* x = energies + row * slots;
+    T peak = MINUS_INFINITY, total = 0;
+    for (int s = LANE; s < slots; s += LANES) peak = max(peak, x[s]);
+    peak = WARP_MAX(peak);
+    for (int s = LANE; s < slots; s += LANES) total += exp(x[s] - peak);
+    total = WARP_SUM(total);
+    if (part == 0) EACH(s, slots) weights[row * slots + s] = exp(x[s] - peak) / total;
+
+    const int SLOTS = 4;
+    int channel = part * CHANNELS_PER_LANE * LANES + LANE;
+    const T* value = values + (long long)order[rank / beams] * slots * channels + channel;
+    T sums[CHANNELS_PER_LANE] = {};
+    for (int start = WARP; start < slots; start += SLOTS * WARPS) {
+        T energy[SLOTS], v[SLOTS][CHANNELS_PER_LANE];
+        UNROLLED(k, SLOTS) {
+            int s = start + k * WARPS;
+            energy[k] = s < slots ? x[s] : MINUS_INFINITY;
+            UNROLLED(j, CHANNELS_PER_LANE) {
+                bool inside = s < slots && channel + j * LANES < channels;
+                v[k][j] = inside ? value[s * channels + j * LANES] : (T)0;
+            }
+        }
+        UNROLLED(k, SLOTS) {
+            T weight = exp(energy[k] - peak);
+            UNROLLED(j, CHANNELS_PER_LANE) sums[j] += weight * v[k][j];
+        }
     }
-    if (channel < channels) contexts[query * width + at + channel] = sum;
+    UNROLLED(j, CHANNELS_PER_LANE) {
+        T sum = LANE_SUM(sums[j]);
+        if (WARP == 0 && channel + j * LANES < channels)
+            contexts[row * width + at + channel + j * LANES] = sum / total;
+    }
     """,
+    _CONSTANTS,
 )
-_weight_gradient = rowwise(
+# A warp has one slot.
+_weight_gradient = Kernel(
     "weight_gradient",
-    "const T* values, const int* order, const T* d_contexts, int width, int at, int slots, int channels,"
-    "T* d_weights",
+    "const T* values, const int* order, const T* d_contexts, T* d_weights,"
+    "int width, int at, int slots, int channels",
     """
-    const T* value = values + ((long long)order[row / slots] * slots + row % slots) * channels;
+    int s = part * WARPS + WARP;
+    if (s >= slots) return;
+    const T* value = values + ((long long)order[rank] * slots + s) * channels;
+    const T* d_context = d_contexts + row * width + at;
     T sum = 0;
-    EACH(d, channels) sum += value[d] * d_contexts[row / slots * width + at + d];
-    sum = BLOCK_SUM(sum);
-    if (threadIdx.x == 0) d_weights[row] += sum;
-    """,
-)
-_energy_gradient = elementwise(
-    "energy_gradient",
-    "raw T keys, raw T score, raw int32 order, raw T queries, raw T weights, raw T d_weights,"
-    "int32 width, int32 at, int32 slots, int32 units",
-    "T d_score, raw T d_queries, raw T d_keys",
-    """
-    long long n = i / units, a = i % units, first = n * slots, key = (long long)order[n] * slots * units + a;
-    T query = queries[n * width + at + a], mean = 0, to_query = 0, to_score = 0;
-    for (int s = 0; s < slots; s++) mean += weights[first + s] * d_weights[first + s];
-    for (int s = 0; s < slots; s++, key += units) {
-        T d_energy = weights[first + s] * (d_weights[first + s] - mean), t = tanh(keys[key] + query);
-        T d_sum = d_energy * score[a] * (1 - t * t);
-        d_keys[key] += d_sum; to_query += d_sum; to_score += d_energy * t;
+    for (int start = LANE; start < channels; start += LOADS * LANES) {
+        T v[LOADS], d[LOADS];
+        UNROLLED(k, LOADS) {
+            int channel = start + k * LANES;
+            v[k] = channel < channels ? value[channel] : (T)0;
+            d[k] = channel < channels ? d_context[channel] : (T)0;
+        }
+        UNROLLED(k, LOADS) sum += v[k] * d[k];
     }
-    d_queries[n * width + at + a] = to_query; d_score += to_score;
+    sum = WARP_SUM(sum);
+    if (LANE == 0) d_weights[row * slots + s] += sum;
+    """,
+    _CONSTANTS,
+)
+# A block has one attention unit for each lane, and its warps share the slots.
+_energy_gradient = Kernel(
+    "energy_gradient",
+    "const T* keys, const T* score, const int* order, const T* queries, const T* weights, const T* d_weights,"
+    "T* d_scores, T* d_queries, T* d_keys, int width, int at, int slots, int units",
+    """
+    const T *weight = weights + row * slots, *d_weight = d_weights + row * slots;
+    T mean = 0;
+    for (int s = LANE; s < slots; s += LANES) mean += weight[s] * d_weight[s];
+    mean = WARP_SUM(mean);
+
+    const int SLOTS = 4;
+    int a = part * LANES + LANE;
+    T to_query = 0, to_score = 0;
+    if (a < units) {
+        long long first = (long long)order[rank] * slots * units + a;
+        T query = queries[row * width + at + a], factor = score[a];
+        for (int start = WARP; start < slots; start += SLOTS * WARPS) {
+            T key[SLOTS], d_key[SLOTS], d_energy[SLOTS];
+            UNROLLED(k, SLOTS) {
+                int s = min(start + k * WARPS, slots - 1);
+                bool own = start + k * WARPS < slots;
+                key[k] = keys[first + s * units];
+                d_key[k] = own ? d_keys[first + s * units] : (T)0;
+                d_energy[k] = own ? weight[s] * (d_weight[s] - mean) : (T)0;
+            }
+            UNROLLED(k, SLOTS) {
+                T t = tanh(key[k] + query), d_sum = d_energy[k] * factor * (1 - t * t);
+                if (start + k * WARPS < slots) d_keys[first + (start + k * WARPS) * units] = d_key[k] + d_sum;
+                to_query += d_sum;
+                to_score += d_energy[k] * t;
+            }
+        }
+    }
+    to_query = LANE_SUM(to_query);
+    to_score = LANE_SUM(to_score);
+    if (WARP == 0 && a < units) {
+        d_queries[row * width + at + a] = to_query;
+        d_scores[(long long)rank * units + a] += to_score;
+    }
     """,
 )
 
@@ -96,44 +168,62 @@ class Slots(NamedTuple):
     context_at: int
 
 
-def attend(slots: Slots, order: Array, queries: Array, weights: Array, contexts: Array) -> None:
-    """Fill weights (n * K, S) and the contexts, for the sentences `order` (n,) of the memory."""
+def attention(
+    slots: Slots, order: Array, beams: int, queries: Array, weights: Array, contexts: Array
+) -> list[StepFunction]:
+    """The functions that fill a step's weights (rows, S) and contexts. `order` names its sentences."""
     values, keys, padding, score, query_at, context_at = slots
-    (_, size, channels), beams = values.shape, len(queries) // len(order)
+    _, size, channels = values.shape
+
+    def on_cpu(step: Step) -> None:
+        rows, sentences = step.rows, order[: step.size // beams]
+        work = partial(cpu.attention.attend, *slots, sentences, queries[rows], weights[rows], contexts[rows])
+        in_parts(work, len(sentences), step.size * size * (channels + len(score)))
+
     if isinstance(queries, np.ndarray):
-        work = partial(cpu.attention.attend, *slots, order, queries, weights, contexts)
-        in_parts(work, len(order), weights.size * (channels + len(score)))
-        return
-    energies, width = array_module(weights).empty_like(weights), queries.shape[1]
-    _energies(
-        weights.size, keys, padding, score, order, queries, width, query_at, beams, size, len(score), energies
-    )
-    outputs = weights, contexts, contexts.shape[1], context_at
-    _context(len(weights) * -(-channels // THREADS), energies, values, order, beams, size, channels, *outputs)
+        return [on_cpu]
+    energies = array_module(weights).empty(weights.shape, weights.dtype)
+    energy_arrays = keys, padding, score, order, queries, energies
+    energy_sizes = queries.shape[1], query_at, beams, size, len(score)
+    context_arrays = energies, values, order, weights, contexts
+    context_sizes = contexts.shape[1], context_at, beams, size, channels
+    return [
+        _energies.bind(*energy_arrays, *energy_sizes, parts=parts(size, WARPS)),
+        _context.bind(*context_arrays, *context_sizes, parts=parts(channels, CHANNELS_PER_LANE * LANES)),
+    ]
 
 
 class AttentionGradient:
     """Sums the gradients of the keys and of the score vector over the steps of a sequence, with K = 1."""
 
     def __init__(self, slots: Slots, order: Array) -> None:
-        self.slots, self.order, xp = slots, order, array_module(slots.keys)
+        self.slots = slots
+        self.order = order
+        xp = array_module(slots.keys)
         self.d_keys = xp.zeros(slots.keys.shape, slots.keys.dtype)
         self.d_scores = xp.zeros((len(order), len(slots.score)), slots.keys.dtype)  # for each sentence
 
-    def step(
+    def bind(
         self, queries: Array, weights: Array, d_weights: Array, d_contexts: Array, d_queries: Array
-    ) -> None:
-        """Fill the queries' gradient. `d_weights` is spoiled."""
+    ) -> list[StepFunction]:
+        """The functions that fill the gradient of a step's queries. They overwrite `d_weights`."""
         values, keys, _, score, query_at, context_at = self.slots
-        (count, size), channels = weights.shape, values.shape[2]
-        inputs = self.order, queries, weights, d_weights
-        outputs = self.d_scores[:count], d_queries, self.d_keys
+        _, size, channels = values.shape
+
+        def on_cpu(step: Step) -> None:
+            rows = step.rows
+            inputs = self.order, queries[rows], weights[rows], d_weights[rows], d_contexts[rows]
+            outputs = self.d_scores, d_queries[rows], self.d_keys
+            work = partial(cpu.attention.gradient, *self.slots, *inputs, *outputs)
+            in_parts(work, step.size, step.size * size * (channels + len(score)))
+
         if isinstance(queries, np.ndarray):
-            work = partial(cpu.attention.gradient, *self.slots, *inputs, d_contexts, *outputs)
-            in_parts(work, count, weights.size * (channels + len(score)))
-            return
-        width = d_contexts.shape[1]
-        _weight_gradient(
-            weights.size, values, self.order, d_contexts, width, context_at, size, channels, d_weights
-        )
-        _energy_gradient(keys, score, *inputs, queries.shape[1], query_at, size, len(score), *outputs)
+            return [on_cpu]
+        weight_arrays = values, self.order, d_contexts, d_weights
+        weight_sizes = d_contexts.shape[1], context_at, size, channels
+        energy_arrays = keys, score, self.order, queries, weights, d_weights, self.d_scores, d_queries
+        energy_sizes = queries.shape[1], query_at, size, len(score)
+        return [
+            _weight_gradient.bind(*weight_arrays, *weight_sizes, parts=parts(size, WARPS)),
+            _energy_gradient.bind(*energy_arrays, self.d_keys, *energy_sizes, parts=parts(len(score), LANES)),
+        ]

@@ -24,13 +24,10 @@ class FusedBackend(Backend):
         return FusedAdam(target, learning_rate, clip_norm)
 
     def to_float32(self, features: Array) -> Array:
-        """Exact for finite values, and much sooner than NumPy's astype."""
+        """Exact for finite values, and much faster than NumPy's astype."""
         if not isinstance(features, np.ndarray) or features.dtype != np.float16:
             return super().to_float32(features)
         values = np.empty(features.shape, np.float32)
-        in_parts(
-            partial(cpu.rows.to_float32, features.view(np.int16).ravel(), values.ravel()),
-            values.size,
-            values.size,
-        )
+        convert = partial(cpu.rows.to_float32, features.view(np.int16).ravel(), values.ravel())
+        in_parts(convert, values.size, values.size)
         return values

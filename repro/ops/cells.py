@@ -1,93 +1,138 @@
-"""The pointwise part of an LSTM or GRU step, and its gradient. Gates are in PyTorch's order."""
+"""The pointwise part of an LSTM or GRU step, and its gradient. Gates are in PyTorch's order.
+
+Each function binds arrays of packed rows, and returns the function that does one step on them. A gradient
+that is carried from step to step has one row for each sentence instead, and starts as zeros.
+"""
 
 from functools import partial
 
 import numpy as np
 
 from repro.framework import Array
+from repro.models.packing import Step
 from repro.ops import cpu
-from repro.ops.kernels import elementwise
+from repro.ops.kernels import THREADS, Kernel, StepFunction, parts
 from repro.ops.threads import in_parts
 
-_LSTM_AT = "long long at = i / units * 4 * units + i % units, wide = i / units * width + i % units;"
-_lstm = elementwise(
+# A thread has one number of a row's state. `next` is that number's place in the sentence's next step.
+_THREAD = """
+    int column = part * THREADS + threadIdx.x;
+    if (column >= columns) return;
+    long long i = row * columns + column, carried = (long long)rank * columns + column;
+    long long next = i + (long long)gridDim.x * columns;
+"""
+_LSTM_THREAD = _THREAD + "long long at = row * 4 * columns + column, wide = row * width + column;"
+_lstm = Kernel(
     "lstm",
-    "raw T from_input, raw T from_contexts, bool attends, T c_before, int32 units, int32 width",
-    "raw T gates, T c, T h",
-    _LSTM_AT
+    "T* gates, const T* from_input, const T* from_contexts, T* c_before, T* h_before, T* c, T* h,"
+    "int columns, int width",
+    _LSTM_THREAD
     + """
     T g[4];
-    for (int k = 0; k < 4; k++) {
-        T x = gates[wide + k * units] + from_input[at + k * units];
-        if (attends) x += from_contexts[at + k * units];
-        gates[wide + k * units] = g[k] = k == 2 ? tanh(x) : sigmoid(x);
+    UNROLLED(k, 4) g[k] = gates[wide + k * columns] + from_input[at + k * columns];
+    if (from_contexts) UNROLLED(k, 4) g[k] += from_contexts[at + k * columns];
+    UNROLLED(k, 4) gates[wide + k * columns] = g[k] = k == 2 ? tanh(g[k]) : sigmoid(g[k]);
+    T cell = g[1] * c_before[i] + g[0] * g[2], state = g[3] * tanh(cell);
+    c[i] = cell;
+    h[i] = state;
+    if (rank < next_size) {
+        c_before[next] = cell;
+        h_before[next] = state;
     }
-    c = g[1] * c_before + g[0] * g[2];
-    h = g[3] * tanh(c);
     """,
 )
-_lstm_gradient = elementwise(
+_lstm_gradient = Kernel(
     "lstm_gradient",
-    "raw T gates, T c_before, T c, T d_output, T d_h, int32 units, int32 width",
-    "T d_c, raw T d_gates, raw T d_from_state",
-    _LSTM_AT
+    "const T* gates, const T* c_before, const T* c, const T* d_output, const T* d_h, T* d_c, T* d_gates,"
+    "T* d_from_state, int columns, int width",
+    _LSTM_THREAD
     + """
-    T input_gate = gates[wide], forget_gate = gates[wide + units];
-    T cell_input = gates[wide + 2 * units], output_gate = gates[wide + 3 * units];
-    T t = tanh(c), d_state = d_output + d_h, d = d_c + d_state * output_gate * (1 - t * t);
+    T input_gate = gates[wide], forget_gate = gates[wide + columns];
+    T cell_input = gates[wide + 2 * columns], output_gate = gates[wide + 3 * columns];
+    T t = tanh(c[i]), d_state = d_output[i] + d_h[carried];
+    T d = d_c[carried] + d_state * output_gate * (1 - t * t);
     T g[4] = {
         d * cell_input * input_gate * (1 - input_gate),
-        d * c_before * forget_gate * (1 - forget_gate),
+        d * c_before[i] * forget_gate * (1 - forget_gate),
         d * input_gate * (1 - cell_input * cell_input),
         d_state * t * output_gate * (1 - output_gate),
     };
-    for (int k = 0; k < 4; k++) d_gates[at + k * units] = d_from_state[wide + k * units] = g[k];
-    d_c = d * forget_gate;
+    UNROLLED(k, 4) d_from_state[wide + k * columns] = g[k];
+    if (d_gates) UNROLLED(k, 4) d_gates[at + k * columns] = g[k];
+    d_c[carried] = d * forget_gate;
     """,
 )
-_GRU_AT = "long long at = i / units * 3 * units + i % units;"
-_gru = elementwise(
+_GRU_THREAD = (
+    _THREAD + "long long own = column / units * 3 * units + column % units, at = row * 3 * columns + own;"
+)
+_gru = Kernel(
     "gru",
-    "raw T from_input, raw T bias, T h_before, int32 units, int32 width",
-    "raw T gates, T candidate, T h",
-    _GRU_AT
+    "T* gates, const T* from_input, const T* bias, T* h_before, T* candidate, T* h, int columns, int units",
+    _GRU_THREAD
     + """
     T g[3];
-    for (int k = 0; k < 3; k++) {
-        T x = gates[at + k * units] + bias[at % width + k * units];
-        gates[at + k * units] = g[k] = k == 2 ? x : sigmoid(x + from_input[at + k * units]);
-    }
-    candidate = tanh(from_input[at + 2 * units] + g[0] * g[2]);
-    h = candidate + g[1] * (h_before - candidate);
+    UNROLLED(k, 3) g[k] = gates[at + k * units] + bias[own + k * units];
+    UNROLLED(k, 2) g[k] = sigmoid(g[k] + from_input[at + k * units]);
+    UNROLLED(k, 3) gates[at + k * units] = g[k];
+    T proposed = tanh(from_input[at + 2 * units] + g[0] * g[2]);
+    T state = proposed + g[1] * (h_before[i] - proposed);
+    candidate[i] = proposed;
+    h[i] = state;
+    if (rank < next_size) h_before[next] = state;
     """,
 )
-_gru_gradient = elementwise(
+_gru_gradient = Kernel(
     "gru_gradient",
-    "raw T gates, T candidate, T h_before, T d_output, T d_h, int32 units",
-    "T d_direct, raw T d_input, raw T d_state",
-    _GRU_AT
+    "const T* gates, const T* candidate, const T* h_before, const T* d_output, const T* d_h, T* d_direct,"
+    "T* d_input, T* d_state, int columns, int units",
+    _GRU_THREAD
     + """
     T reset = gates[at], update = gates[at + units], recurrent = gates[at + 2 * units];
-    T d = d_output + d_h + d_direct, d_candidate = d * (1 - update) * (1 - candidate * candidate);
+    T d = d_output[i] + d_h[carried] + d_direct[carried];
+    T d_candidate = d * (1 - update) * (1 - candidate[i] * candidate[i]);
     d_input[at] = d_state[at] = d_candidate * recurrent * reset * (1 - reset);
-    d_input[at + units] = d_state[at + units] = d * (h_before - candidate) * update * (1 - update);
+    d_input[at + units] = d_state[at + units] = d * (h_before[i] - candidate[i]) * update * (1 - update);
     d_input[at + 2 * units] = d_candidate;
     d_state[at + 2 * units] = d_candidate * reset;
-    d_direct = d * update;
+    d_direct[carried] = d * update;
     """,
 )
+
+
+def _hand_on(step: Step, state: np.ndarray, before: np.ndarray) -> None:
+    """Copy the step's state to the next step's rows."""
+    end = step.rows.stop
+    before[end : end + step.next_size] = state[step.first : step.first + step.next_size]
 
 
 def lstm_cell(
-    gates: Array, from_input: Array, from_contexts: Array, c_before: Array, c: Array, h: Array
-) -> None:
-    """Fill c and h. The first 4H columns of `gates` come as the recurrent product, and leave activated."""
+    gates: Array,
+    from_input: Array,
+    from_contexts: Array,
+    c_before: Array,
+    h_before: Array,
+    c: Array,
+    h: Array,
+) -> StepFunction:
+    """Fill c and h, and the next step's c_before and h_before. `from_contexts` may be None.
+
+    The first 4H columns of `gates` come as the recurrent product, and leave activated.
+    """
+    if not isinstance(c, np.ndarray):
+        units = c.shape[1]
+        arrays = gates, from_input, from_contexts, c_before, h_before, c, h
+        return _lstm.bind(*arrays, units, gates.shape[1], parts=parts(units, THREADS))
     attends = from_contexts is not None
-    inputs = from_input, from_contexts if attends else from_input, attends, c_before
-    if isinstance(c, np.ndarray):
-        in_parts(partial(cpu.cells.lstm, *inputs, gates, c, h), len(c), from_input.size)
-    else:
-        _lstm(*inputs, c.shape[1], gates.shape[1], gates, c, h)
+
+    def on_cpu(step: Step) -> None:
+        rows = step.rows
+        inputs = from_input[rows], (from_contexts if attends else from_input)[rows], attends, c_before[rows]
+        work = partial(cpu.cells.lstm, *inputs, gates[rows], c[rows], h[rows])
+        in_parts(work, step.size, from_input[rows].size)
+        _hand_on(step, c, c_before)
+        _hand_on(step, h, h_before)
+
+    return on_cpu
 
 
 def lstm_cell_gradient(
@@ -99,29 +144,44 @@ def lstm_cell_gradient(
     d_c: Array,
     d_gates: Array,
     d_from_state: Array,
-) -> None:
-    """Fill d_gates and the first 4H columns of d_from_state, and turn d_c into the gradient of c_before.
+) -> StepFunction:
+    """Fill d_gates and the first 4H columns of d_from_state, which may be one array.
 
-    h's gradient is d_output + d_h.
+    h's gradient is d_output plus the carried d_h. The carried d_c turns into the gradient of c_before.
     """
-    inputs, outputs = (gates, c_before, c, d_output, d_h), (d_c, d_gates, d_from_state)
-    if isinstance(c, np.ndarray):
-        in_parts(partial(cpu.cells.lstm_gradient, *inputs, *outputs), len(c), d_gates.size)
-    else:
-        _lstm_gradient(*inputs, c.shape[1], gates.shape[1], *outputs)
+    if not isinstance(c, np.ndarray):
+        units = c.shape[1]
+        outputs = d_c, None if d_gates is d_from_state else d_gates, d_from_state
+        arrays = gates, c_before, c, d_output, d_h, *outputs
+        return _lstm_gradient.bind(*arrays, units, gates.shape[1], parts=parts(units, THREADS))
+
+    def on_cpu(step: Step) -> None:
+        rows = step.rows
+        inputs = gates[rows], c_before[rows], c[rows], d_output[rows], d_h
+        work = partial(cpu.cells.lstm_gradient, *inputs, d_c, d_gates[rows], d_from_state[rows])
+        in_parts(work, step.size, d_gates[rows].size)
+
+    return on_cpu
 
 
 def gru_cell(
     gates: Array, from_input: Array, bias: Array, h_before: Array, candidate: Array, h: Array
-) -> None:
-    """Fill the candidate and h, (n, directions, H).
+) -> StepFunction:
+    """Fill the candidate and h, (rows, directions, H), and the next step's h_before.
 
     `gates` comes as the recurrent product. It leaves as the two gates, and the candidate's recurrent part.
     """
-    if isinstance(h, np.ndarray):
-        cpu.cells.gru(from_input, bias, h_before, gates, candidate, h)
-    else:
-        _gru(from_input, bias, h_before, h.shape[2], bias.size, gates, candidate, h)
+    if not isinstance(h, np.ndarray):
+        _, directions, units = h.shape
+        arrays = gates, from_input, bias, h_before, candidate, h
+        return _gru.bind(*arrays, directions * units, units, parts=parts(directions * units, THREADS))
+
+    def on_cpu(step: Step) -> None:
+        rows = step.rows
+        cpu.cells.gru(from_input[rows], bias, h_before[rows], gates[rows], candidate[rows], h[rows])
+        _hand_on(step, h, h_before)
+
+    return on_cpu
 
 
 def gru_cell_gradient(
@@ -133,13 +193,21 @@ def gru_cell_gradient(
     d_direct: Array,
     d_input: Array,
     d_state: Array,
-) -> None:
-    """Fill d_input and d_state. h's gradient is d_output + d_h + d_direct.
+) -> StepFunction:
+    """Fill d_input and d_state. h's gradient is d_output plus the carried d_h and d_direct.
 
     d_direct turns into the part of h_before's gradient that skips the product.
     """
-    inputs, outputs = (gates, candidate, h_before, d_output, d_h), (d_direct, d_input, d_state)
-    if isinstance(d_h, np.ndarray):
-        cpu.cells.gru_gradient(*inputs, *outputs)
-    else:
-        _gru_gradient(*inputs, d_h.shape[2], *outputs)
+    if not isinstance(d_h, np.ndarray):
+        _, directions, units = d_h.shape
+        arrays = gates, candidate, h_before, d_output, d_h, d_direct, d_input, d_state
+        return _gru_gradient.bind(
+            *arrays, directions * units, units, parts=parts(directions * units, THREADS)
+        )
+
+    def on_cpu(step: Step) -> None:
+        rows = step.rows
+        inputs = gates[rows], candidate[rows], h_before[rows], d_output[rows], d_h[: step.size]
+        cpu.cells.gru_gradient(*inputs, d_direct, d_input[rows], d_state[rows])
+
+    return on_cpu

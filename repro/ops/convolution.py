@@ -8,40 +8,57 @@ import numpy as np
 from repro.framework import Array, array_module, cuda
 from repro.models.resnet import adaptive_windows
 from repro.ops import cpu
-from repro.ops.kernels import elementwise
+from repro.ops.kernels import Kernel, parts
+from repro.ops.products import product
 
-_gather_patches = elementwise(
+# In both kernels, a block has one pixel of the result.
+_gather_patches = Kernel(
     "patches",
-    "raw T x, int32 height, int32 width, int32 channels, int32 rows, int32 columns, int32 size, int32 stride",
-    "T patch",
+    "const T* images, T* patches, int height, int width, int channels, int rows, int columns, int size,"
+    "int stride",
     """
-    long long rest = i;
-    int c = rest % channels; rest /= channels;
-    int dx = rest % size; rest /= size;
-    int dy = rest % size; rest /= size;
-    int column = rest % columns * stride + dx - size / 2; rest /= columns;
-    int row = rest % rows * stride + dy - size / 2; rest /= rows;
-    bool inside = row >= 0 && row < height && column >= 0 && column < width;
-    patch = inside ? x[((rest * height + row) * width + column) * channels + c] : (T)0;
+    int top = rank / columns % rows * stride - size / 2, left = rank % columns * stride - size / 2;
+    const T* image = images + (long long)(rank / columns / rows) * height * width * channels;
+    int run = size * channels;  // a line of the patch, which is contiguous in the image too
+    EACH(j, size * run) {
+        int y = top + j / run, x = left * channels + j % run;
+        bool inside = y >= 0 && y < height && x >= 0 && x < width * channels;
+        patches[row * size * run + j] = inside ? image[(long long)y * width * channels + x] : (T)0;
+    }
+    """,
+)
+_epilogue = Kernel(
+    "epilogue",
+    "T* y, const T* bias, const T* shortcut, T floor, int channels",
+    """
+    EACH(j, channels) {
+        long long i = row * channels + j;
+        T sum = y[i] + bias[j] + (shortcut ? shortcut[i] : (T)0);
+        y[i] = sum < floor ? floor : sum;
+    }
     """,
 )
 
 
 def _patches(x: Array, size: int, stride: int) -> Array:
     """(N, rows, columns, size * size * C) on a GPU, padded by size // 2."""
-    if size == 1:
-        return x[:, ::stride, ::stride]
+    if size == stride == 1:
+        return x
     count, height, width, channels = x.shape
-    rows, columns = -(-height // stride), -(-width // stride)
+    rows, columns = parts(height, stride), parts(width, stride)
     out = cuda.cupy.empty((count, rows, columns, size * size * channels), x.dtype)
-    return _gather_patches(x, height, width, channels, rows, columns, size, stride, out)
+    sizes = height, width, channels, rows, columns, size, stride
+    _gather_patches(count * rows * columns, cuda.cupy.ascontiguousarray(x), out, *sizes)
+    return out
 
 
 class Convolution:
     """relu(x * weights + bias + shortcut), with weights (size, size, inputs, outputs) of an odd size."""
 
     def __init__(self, weights: Array, bias: Array, stride: int) -> None:
-        self.weights, self.bias, self.stride = weights, bias, stride
+        self.weights = weights
+        self.bias = bias
+        self.stride = stride
 
     @cached_property
     def _direct(self) -> Callable[..., np.ndarray]:
@@ -52,18 +69,16 @@ class Convolution:
         return cpu.winograd.ByTiles(self.weights)
 
     def convolve(self, x: Array, relu: bool, shortcut: Array = None) -> Array:
+        floor = np.float32(0 if relu else -np.inf)
         if isinstance(x, np.ndarray):
             added = cpu.products.NOTHING if shortcut is None else shortcut.ravel()
-            epilogue = cpu.products.Epilogue(self.bias, added, np.float32(0 if relu else -np.inf))
+            epilogue = cpu.products.Epilogue(self.bias, added, floor)
             by_tiles = cpu.winograd.suits(self.weights, self.stride, x.shape[1])
             return (self._by_tiles if by_tiles else self._direct)(x, epilogue)
         patches = _patches(x, len(self.weights), self.stride)
-        y = patches.reshape(-1, patches.shape[-1]) @ self.weights.reshape(-1, len(self.bias))
-        y = y.reshape(*patches.shape[:3], -1)
-        y += self.bias
-        if shortcut is not None:
-            y += shortcut
-        return cuda.cupy.maximum(y, 0, out=y) if relu else y
+        y = product(patches.reshape(-1, patches.shape[-1]), self.weights.reshape(-1, len(self.bias)))
+        _epilogue(len(y), y, self.bias, shortcut, floor, len(self.bias))
+        return y.reshape(*patches.shape[:3], -1)
 
 
 def max_pool(x: Array, padded: bool) -> Array:
@@ -85,9 +100,9 @@ def average_to_grid(x: Array, side: int) -> Array:
     """Adaptive average pooling to (N, side * side, C), with PyTorch's overlapping windows."""
     count, height, width, channels = x.shape
 
-    def shares(length: int) -> np.ndarray:
+    def averaging(length: int) -> np.ndarray:
         return np.array([np.eye(length)[window].mean(0) for window in adaptive_windows(length, side)])
 
-    pooling = array_module(x).asarray(np.kron(shares(height), shares(width)).astype(x.dtype))
+    pooling = array_module(x).asarray(np.kron(averaging(height), averaging(width)).astype(x.dtype))
     by_position = x.reshape(count, height * width, channels).swapaxes(0, 1).reshape(height * width, -1)
     return (pooling @ by_position).reshape(-1, count, channels).swapaxes(0, 1)

@@ -7,61 +7,76 @@ import numpy as np
 
 from repro.framework import Array, Variable, array_module
 from repro.ops import cpu
-from repro.ops.kernels import elementwise
+from repro.ops.indexing import inverse, take_rows, upload
+from repro.ops.kernels import THREADS, Kernel, parts
 from repro.ops.node import FusedNode
 from repro.ops.products import product
 from repro.ops.threads import in_parts
 
-_sum_groups = elementwise(
+_sum_groups = Kernel(
     "sum_groups",
-    "raw T rows, raw int64 members, raw int64 starts, int32 width",
-    "T total",
+    "const T* rows, const int* members, const int* starts, T* totals, int width",
     """
+    int column = part * THREADS + threadIdx.x;
+    if (column >= width) return;
     T sum = 0;
-    for (long long k = starts[i / width]; k < starts[i / width + 1]; k++)
-        sum += rows[members[k] * width + i % width];
-    total = sum;
+    for (int k = starts[row]; k < starts[row + 1]; k++) sum += rows[(long long)members[k] * width + column];
+    totals[row * width + column] = sum;
     """,
 )
 
 
-def _sum_by_group(rows: Array, group: np.ndarray, groups: int) -> Array:
-    """(groups, D) sums, each taken in a fixed order."""
-    xp, members = array_module(rows), np.argsort(group, kind="stable")
-    starts = np.concatenate([[0], np.bincount(group, minlength=groups).cumsum()])
-    rows, totals = xp.ascontiguousarray(rows), xp.empty((groups, rows.shape[1]), rows.dtype)
+def _sum_by_group(rows: Array, members: Array, starts: Array) -> Array:
+    """(groups, D) sums, each in a fixed order. Group g has the rows members[starts[g] : starts[g + 1]]."""
+    xp, width = array_module(rows), rows.shape[1]
+    rows = xp.ascontiguousarray(rows)
+    totals = xp.empty((len(starts) - 1, width), rows.dtype)
     if xp is np:
-        in_parts(partial(cpu.rows.sum_groups, rows, members, starts, totals), groups, rows.size)
+        in_parts(partial(cpu.rows.sum_groups, rows, members, starts, totals), len(totals), rows.size)
     else:
-        _sum_groups(rows, xp.asarray(members), xp.asarray(starts), rows.shape[1], totals)
+        _sum_groups(len(totals), rows, members, starts, totals, width, parts=parts(width, THREADS))
     return totals
 
 
 class _EmbedAndProject(FusedNode):
+    """Its inputs are the table, and then the weights and the biases of K projections."""
+
     def __init__(self, tokens: np.ndarray) -> None:
-        self.distinct, group = np.unique(tokens, return_inverse=True)
-        self.blocks = tokens[0].size
-        self.group = group.reshape(tokens.shape) * self.blocks + np.arange(self.blocks)
+        self.tokens = tokens
+        self.count = tokens[0].size  # K
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
-        self.table, self.weights, bias = inputs
-        xp = array_module(bias)
-        self.distinct = xp.asarray(self.distinct)
-        self.embedded = self.table[self.distinct]
-        projected = product(self.embedded, self.weights.T, bias).reshape(-1, len(bias) // self.blocks)
-        return (projected[xp.asarray(self.group)],)
+        table, *layers = inputs
+        xp, count = array_module(table), self.count
+        if count == 1:
+            self.weights, bias = layers
+        else:
+            self.weights, bias = xp.concatenate(layers[:count]), xp.concatenate(layers[count:])
+        distinct = np.flatnonzero(np.bincount(self.tokens.ravel()))
+        places = inverse(distinct, len(table))
+        # A group is a distinct token under one projection.
+        groups = (places[self.tokens] * count + np.arange(count)).ravel()
+        starts = np.concatenate([[0], np.bincount(groups, minlength=len(distinct) * count).cumsum()])
+        distinct, groups, self.places, self.members, self.starts = upload(
+            table, distinct, groups, places, np.argsort(groups, kind="stable"), starts
+        )
+        self.embedded = take_rows(table, distinct)
+        projected = product(self.embedded, self.weights.T, bias).reshape(-1, len(bias) // count)
+        return (take_rows(projected, groups).reshape(*self.tokens.shape, -1),)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
-        rows, count = upstream[0].reshape(self.group.size, -1), len(self.distinct)
-        d_projected = _sum_by_group(rows, self.group.ravel(), count * self.blocks).reshape(count, -1)
-        d_table = array_module(self.table).zeros(self.table.shape, self.table.dtype)
-        d_table[self.distinct] = product(d_projected, self.weights)
-        return d_table, product(d_projected.T, self.embedded), d_projected.sum(0)
+        rows = upstream[0].reshape(self.tokens.size, -1)
+        d_projected = _sum_by_group(rows, self.members, self.starts).reshape(len(self.embedded), -1)
+        d_table = take_rows(product(d_projected, self.weights), self.places)
+        d_weights = product(d_projected.T, self.embedded).reshape(self.count, rows.shape[1], -1)
+        return d_table, *d_weights, *d_projected.sum(0).reshape(self.count, -1)
 
 
-def embed_and_project(tokens: np.ndarray, table: Variable, weights: Variable, bias: Variable) -> Variable:
-    """table[tokens] @ weights.T + bias, for tokens (rows,) on the host.
+def embed_and_project(
+    tokens: np.ndarray, table: Variable, weights: Sequence[Variable], biases: Sequence[Variable]
+) -> Variable:
+    """table[tokens] @ weights[0].T + biases[0], for tokens (rows,) on the host.
 
-    Given tokens (rows, K), the weights and the bias are K blocks, and column k is projected by block k.
+    Given tokens (rows, K), column k is projected by weights[k] and biases[k].
     """
-    return _EmbedAndProject(tokens).apply((table, weights, bias))[0]
+    return _EmbedAndProject(tokens).apply((table, *weights, *biases))[0]

@@ -1,54 +1,68 @@
-"""GRUs over whole packed sentences, side by side, as one node. A row has one state for each direction."""
+"""A bidirectional GRU over whole packed sentences, as one node. Its two directions step together."""
 
 from collections.abc import Sequence
+
+import numpy as np
 
 from repro.framework import Array, Variable, array_module
 from repro.models.packing import Packing
 from repro.ops.cells import gru_cell, gru_cell_gradient
+from repro.ops.indexing import inverse, take_rows, upload
 from repro.ops.node import FusedNode
-from repro.ops.products import BatchedMatmul, product
+from repro.ops.products import bind_batched, product
 
 
-class _GRU(FusedNode):
+class _BidirectionalGRU(FusedNode):
     def __init__(self, packing: Packing) -> None:
         self.packing = packing
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
         xp, dtype = array_module(inputs[0]), inputs[0].dtype
-        from_input, bias, *self.weights = map(xp.ascontiguousarray, inputs)
-        each = len(self.weights), self.weights[0].shape[1]
-        states, self.candidates = xp.empty((2, len(from_input), *each), dtype)
-        self.gates, self.before = xp.empty_like(from_input), []
-        h, recur = (
-            xp.zeros((len(self.packing.lengths), *each), dtype),
-            BatchedMatmul([w.T for w in self.weights]),
-        )
-        for rows, count in self.packing.steps:
-            self.before.append(h[:count])
-            recur(h[:count], self.gates[rows])
-            gru_cell(self.gates[rows], from_input[rows], bias, h[:count], self.candidates[rows], states[rows])
-            h = states[rows]
-        return (states,)
+        packing = self.packing
+        from_input = xp.ascontiguousarray(inputs[0])
+        units = inputs[1].shape[1]
+        self.weights = xp.concatenate(inputs[1:3]).reshape(2, 3 * units, units)
+        bias = xp.concatenate(inputs[3:]).reshape(2, 3 * units)
+        self.h_before = xp.zeros((len(from_input), 2, units), dtype)
+        self.candidates = xp.empty(self.h_before.shape, dtype)
+        self.gates = xp.empty(from_input.shape, dtype)
+        states = xp.empty(self.h_before.shape, dtype)
+
+        read_state = bind_batched(self.h_before, self.weights.swapaxes(1, 2), self.gates)
+        cell = gru_cell(self.gates, from_input, bias, self.h_before, self.candidates, states)
+        for step in packing.steps:
+            read_state(step)
+            cell(step)
+
+        places = np.stack([2 * packing.places(), 2 * packing.places(backwards=True) + 1], axis=1)
+        self.places, rows = upload(states, places, inverse(places, 2 * packing.mask.size))
+        return (take_rows(states, rows).reshape(*packing.mask.shape, 2 * units),)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
         xp, dtype = array_module(self.gates), self.gates.dtype
-        before, d_states = xp.concatenate(self.before), xp.ascontiguousarray(upstream[0])
-        d_h, d_direct = xp.zeros((2, *self.before[0].shape), dtype)
-        (d_input, d_state), recur = xp.empty((2, *self.gates.shape), dtype), BatchedMatmul(self.weights)
-        for rows, count in reversed(self.packing.steps):
-            kept = self.gates[rows], self.candidates[rows], before[rows]
-            gru_cell_gradient(
-                *kept, d_states[rows], d_h[:count], d_direct[:count], d_input[rows], d_state[rows]
-            )
-            if rows.start:  # the first state is a constant
-                recur(d_state[rows], d_h[:count])
-        d_weights = (product(d_state[:, k].T, before[:, k]) for k in range(len(self.weights)))
-        return d_input, d_state.sum(0), *d_weights
+        units = self.weights.shape[2]
+        d_states = take_rows(upstream[0].reshape(-1, units), self.places, out=xp.empty_like(self.h_before))
+        d_h, d_direct = xp.zeros((2, len(self.packing.lengths), 2, units), dtype)
+        d_input, d_state = xp.empty((2, *self.gates.shape), dtype)
+
+        saved = self.gates, self.candidates, self.h_before
+        cell = gru_cell_gradient(*saved, d_states, d_h, d_direct, d_input, d_state)
+        to_state = bind_batched(d_state, self.weights, d_h, carried=True)
+        for step in reversed(self.packing.steps):
+            cell(step)
+            if step.first:  # the first state is a constant
+                to_state(step)
+
+        d_weights = [product(d_state[:, k].T, self.h_before[:, k]) for k in range(2)]
+        return d_input, *d_weights, *d_state.sum(0)
 
 
-def gru(packing: Packing, from_input: Variable, bias: Variable, *weights: Variable) -> Variable:
-    """States (rows, directions, H) from a zero start, given the input's share of the gates.
+def bidirectional_gru(
+    packing: Packing, from_input: Variable, weights: Sequence[Variable], biases: Sequence[Variable]
+) -> Variable:
+    """States (B, T, 2H) from a zero start, with 0 at padding.
 
-    That share is (rows, directions, 3H), the bias (directions, 3H), and each direction's weights (3H, H).
+    `from_input` (rows, 2, 3H) is the input's share of the gates, for the sentences read forwards and
+    backwards. Each direction has recurrent weights (3H, H) and a bias.
     """
-    return _GRU(packing).apply((from_input, bias, *weights))[0]
+    return _BidirectionalGRU(packing).apply((from_input, *weights, *biases))[0]

@@ -11,12 +11,13 @@ from repro.models.attentive_decoder import AttentiveDecoder
 from repro.models.caption_encoder import CaptionEncoder
 from repro.models.decoder import Decoder, State, Stepper, Unrolled
 from repro.models.packing import Packing, Sentences
+from repro.models.parameters import Random
 from repro.models.show_and_tell import ShowAndTell
+from repro.ops.dropout import dropout_mask
 from repro.ops.embedding import embed_and_project
-from repro.ops.gru import gru
+from repro.ops.gru import bidirectional_gru
 from repro.ops.linear import linear
 from repro.ops.lstm import Attended, lstm
-from repro.ops.packing import longest_first, unpack, unpack_both_ways
 from repro.ops.softmax import word_loss
 from repro.ops.stepper import FusedStepper
 from repro.ops.threads import one_blas_thread
@@ -39,12 +40,12 @@ class FusedDecoder(Decoder):
 
     @one_blas_thread()
     def unroll(self, source: Any, captions: Sentences) -> Unrolled:
-        packing, ((h, c), memories) = Packing.of(captions), self.start(source)
-        state, bias = (longest_first(packing, h), longest_first(packing, c)), self.b_input + self.b_state
-        from_input = embed_and_project(packing.pack(captions), self.embeddings, self.W_input, bias)
+        packing = Packing.of(captions)
+        state, memories = self.start(source)
+        bias = self.b_input + self.b_state
+        from_input = embed_and_project(packing.pack(captions), self.embeddings, [self.W_input], [bias])
         states, attentions = lstm(packing, from_input, state, self.W_state, self.attended(memories))
-        padded = [unpack(packing, rows) for rows in attentions]
-        return Unrolled(packing, packing.pack(captions, skip=1), states, padded)
+        return Unrolled(packing, packing.pack(captions, skip=1), states, attentions)
 
     def cross_entropy(self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray) -> Variable:
         return word_loss(states, self.output, targets, loss_weights)
@@ -79,18 +80,24 @@ class FusedAttentiveDecoder(FusedDecoder, AttentiveDecoder):
             for attend, memory in zip(self.attend, memories, strict=True)
         ]
 
+    def dropout_mask(self, shape: tuple[int, ...], ratio: float, random: Random) -> Array:
+        if self.xp is np:
+            return super().dropout_mask(shape, ratio, random)
+        return dropout_mask(shape, ratio, random)
+
 
 class FusedCaptionEncoder(CaptionEncoder):
     def forward(self, captions: Sentences) -> Memory:
-        packing, both = Packing.of(captions), (self.rightwards, self.leftwards)
+        packing = Packing.of(captions)
+        both = self.rightwards, self.leftwards
         tokens = np.stack([packing.pack(captions, 1, backwards) for backwards in (False, True)], axis=1)
-        weights, bias, recurrent_bias = (
-            F.concat([direction[name] for direction in both], axis=0)
-            for name in ("W_input", "b_input", "b_state")
+        from_input = embed_and_project(
+            tokens, self.embed.W, [gru.W_input for gru in both], [gru.b_input for gru in both]
         )
-        from_input = embed_and_project(tokens, self.embed.W, weights, bias)
-        rows = gru(packing, from_input, recurrent_bias.reshape(2, -1), *(each.W_state for each in both))
-        return Memory(unpack_both_ways(packing, rows), packing.mask)
+        states = bidirectional_gru(
+            packing, from_input, [gru.W_state for gru in both], [gru.b_state for gru in both]
+        )
+        return Memory(states, packing.mask)
 
 
 FUSED = {

@@ -1,21 +1,21 @@
 """An LSTM over whole packed sentences, with attention to any number of memories, as one node.
 
-A step has two products: of h, for its share of the gates and for every query, and of the contexts. Each
-weight's gradient is one product after the loop.
+A step has two products: of h, for its share of the gates and for every query, and of the contexts. The
+weights' gradients are products over all rows, after the loop.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from repro.framework import Array, Variable, array_module
+from repro.models.decoder import State
 from repro.models.packing import Packing
-from repro.ops.attention import AttentionGradient, Slots, attend
+from repro.ops.attention import AttentionGradient, Slots, attention
 from repro.ops.cells import lstm_cell, lstm_cell_gradient
+from repro.ops.indexing import inverse, take_rows, upload
+from repro.ops.kernels import StepFunction
 from repro.ops.node import FusedNode
-from repro.ops.packing import padded
-from repro.ops.products import PackedMatmul, product
+from repro.ops.products import PackedMatmul, batched_product, product
 
 
 class Attended(NamedTuple):
@@ -29,124 +29,136 @@ class Attended(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """What a step fills, for each of its rows."""
+    """The arrays that the steps fill, with one row for each word."""
 
-    h: Array
-    c: Array
+    before: Array  # (2, rows, H): h and c, as the step reads them
+    after: Array  # and as it leaves them
     from_state: Array  # the activated gates, and then each memory's query
     contexts: Array
     attentions: list[Array]
-
-    def rows(self, rows: slice) -> "Workspace":
-        h, c, from_state, contexts, attentions = self
-        return Workspace(
-            h[rows], c[rows], from_state[rows], contexts[rows], [each[rows] for each in attentions]
-        )
 
 
 class Recurrence:
     """The step, for training and for decoding. `weights` (4H, width) reads [context 1, ..., context M, h]."""
 
     def __init__(self, weights: Array, memories: Sequence[Attended]) -> None:
-        self.xp, self.dtype, self.units = array_module(weights), weights.dtype, len(weights) // 4
-        self.slots, query_at, self.channels = [], len(weights), 0
+        self.xp = array_module(weights)
+        self.dtype = weights.dtype
+        self.units = len(weights) // 4
+        self.slots = []
+        self.channels = 0
+        query_at = len(weights)
         for values, keys, score, _, padding in memories:
             arrays = values, keys, padding.astype(self.dtype, copy=False), score
             self.slots.append(Slots._make([*map(self.xp.ascontiguousarray, arrays), query_at, self.channels]))
-            query_at, self.channels = query_at + len(score), self.channels + values.shape[2]
-        self.of_state, self.of_contexts = weights[:, self.channels :], weights[:, : self.channels]
+            query_at += len(score)
+            self.channels += values.shape[2]
+        self.of_contexts = weights[:, : self.channels]
+        self.of_state = weights[:, self.channels :]
         if memories:
             self.of_state = self.xp.concatenate([self.of_state, *(memory.query for memory in memories)])
             self.read_contexts = PackedMatmul(self.of_contexts.T)
         self.read_state = PackedMatmul(self.of_state.T)
 
-    def empty(self, rows: int) -> Workspace:
-        widths = self.units, self.units, len(self.of_state), self.channels
-        h, c, from_state, contexts = (self.xp.empty((rows, width), self.dtype) for width in widths)
+    def workspace(self, rows: int) -> Workspace:
+        before, after = self.xp.empty((2, 2, rows, self.units), self.dtype)
+        from_state = self.xp.empty((rows, len(self.of_state)), self.dtype)
+        contexts = self.xp.empty((rows, self.channels), self.dtype)
         attentions = [self.xp.empty((rows, slots.keys.shape[1]), self.dtype) for slots in self.slots]
-        return Workspace(h, c, from_state, contexts, attentions)
+        return Workspace(before, after, from_state, contexts, attentions)
 
-    def step(self, order: Array, from_input: Array, h: Array, c: Array, out: Workspace) -> None:
-        """`order` names the memories' sentences that the rows belong to, each with equally many rows."""
-        self.read_state(h, out.from_state)
-        for slots, weights in zip(self.slots, out.attentions, strict=True):
-            attend(slots, order, out.from_state, weights, out.contexts)
-        from_contexts = self.read_contexts(out.contexts) if self.slots else None
-        lstm_cell(out.from_state, from_input, from_contexts, c, out.c, out.h)
+    def bind(self, work: Workspace, from_input: Array, order: Array, beams: int = 1) -> list[StepFunction]:
+        """The functions of a step. `order` names the memories' sentences, each with `beams` rows."""
+        h_before, c_before = work.before
+        h, c = work.after
+        functions = [self.read_state.bind(h_before, work.from_state)]
+        for slots, weights in zip(self.slots, work.attentions, strict=True):
+            functions += attention(slots, order, beams, work.from_state, weights, work.contexts)
+        from_contexts = None
+        if self.slots:
+            from_contexts = self.xp.empty(from_input.shape, self.dtype)
+            functions.append(self.read_contexts.bind(work.contexts, from_contexts))
+        return [*functions, lstm_cell(work.from_state, from_input, from_contexts, c_before, h_before, c, h)]
 
 
 class _AttentiveLSTM(FusedNode):
     def __init__(self, packing: Packing, paddings: Sequence[Array]) -> None:
-        self.packing, self.paddings = packing, paddings
+        self.packing = packing
+        self.paddings = paddings
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        xp = array_module(inputs[0])
-        from_input, h, c, weights, *rest = map(xp.ascontiguousarray, inputs)
+        from_input, h, c, weights, *rest = inputs
+        packing = self.packing
         memories = [
             Attended._make([*rest[4 * m : 4 * m + 4], padding]) for m, padding in enumerate(self.paddings)
         ]
-        recurrence, self.order = (
-            Recurrence(weights, memories),
-            xp.asarray(self.packing.order.astype(np.int32)),
+        recurrence = Recurrence(weights, memories)
+        self.slots = recurrence.slots
+        self.of_state, self.of_contexts = recurrence.of_state, recurrence.of_contexts
+        places = packing.places()
+        self.order, self.ranks, self.places, self.rows = upload(
+            h, packing.order, inverse(packing.order, len(h)), places, inverse(places, packing.mask.size)
         )
-        self.slots, self.weights = recurrence.slots, (recurrence.of_state, recurrence.of_contexts)
-        self.work, self.before = recurrence.empty(len(from_input)), []
-        for rows, count in self.packing.steps:
-            self.before.append((h[:count], c[:count]))
-            out = self.work.rows(rows)
-            recurrence.step(self.order[:count], from_input[rows], h[:count], c[:count], out)
-            h, c = out.h, out.c
-        return self.work.h, *self.work.attentions
+        self.work = work = recurrence.workspace(len(from_input))
+        take_rows(h, self.order, out=work.before[0, : len(h)])
+        take_rows(c, self.order, out=work.before[1, : len(c)])
+        functions = recurrence.bind(work, recurrence.xp.ascontiguousarray(from_input), self.order)
+        for step in packing.steps:
+            for function in functions:
+                function(step)
+        self.attentions = [self._padded(rows) for rows in work.attentions]
+        return work.after[0], *self.attentions
+
+    def _padded(self, rows: Array) -> Array:
+        return take_rows(rows, self.rows).reshape(*self.packing.mask.shape, -1)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
-        work, xp, dtype = self.work, array_module(self.work.h), self.work.h.dtype
-        d_states, *d_attentions = (
-            xp.zeros_like(like) if given is None else given.copy()
-            for given, like in zip(upstream, [work.h, *work.attentions], strict=True)
+        work = self.work
+        h_before, c_before = work.before
+        xp, dtype = array_module(h_before), h_before.dtype
+        total, units = h_before.shape
+        d_states = (
+            xp.zeros(h_before.shape, dtype) if upstream[0] is None else xp.ascontiguousarray(upstream[0])
         )
-        (total, units), sums = work.h.shape, [AttentionGradient(slots, self.order) for slots in self.slots]
         d_h, d_c = xp.zeros((2, len(self.order), units), dtype)
-        d_from_state, d_contexts = xp.empty_like(work.from_state), xp.empty_like(work.contexts)
-        d_gates = xp.empty((total, 4 * units), dtype) if sums else d_from_state
-        through = [
-            PackedMatmul(weights) for weights in self.weights if weights.size
-        ]  # to h, and to the contexts
-        for (rows, count), (_, c_before) in reversed(list(zip(self.packing.steps, self.before, strict=True))):
-            from_state, d_gates_now, d_now = work.from_state[rows], d_gates[rows], d_from_state[rows]
-            carried = d_h[:count], d_c[:count]
-            lstm_cell_gradient(
-                from_state, c_before, work.c[rows], d_states[rows], *carried, d_gates_now, d_now
-            )
-            if sums:
-                through[1](d_gates_now, d_contexts[rows])
-            for summed, weights, d_weights in zip(sums, work.attentions, d_attentions, strict=True):
-                summed.step(from_state, weights[rows], d_weights[rows], d_contexts[rows], d_now)
-            through[0](d_now, d_h[:count])
-        before = xp.concatenate([h for h, _ in self.before])
-        joined = xp.concatenate([work.contexts, before], axis=1) if sums else before
-        gradients = [d_gates, d_h, d_c, product(d_gates.T, joined)]
-        d_queries: Array = product(d_from_state[:, 4 * units :].T, before) if sums else None
-        for summed, weights in zip(sums, work.attentions, strict=True):
+        d_from_state = xp.empty(work.from_state.shape, dtype)
+        d_contexts = xp.empty(work.contexts.shape, dtype)
+        d_gates = xp.empty((total, 4 * units), dtype) if self.slots else d_from_state
+
+        saved = work.from_state, c_before, work.after[1]
+        functions = [lstm_cell_gradient(*saved, d_states, d_h, d_c, d_gates, d_from_state)]
+        if self.slots:
+            functions.append(PackedMatmul(self.of_contexts).bind(d_gates, d_contexts))
+        sums = [AttentionGradient(slots, self.order) for slots in self.slots]
+        for summed, weights, given in zip(sums, work.attentions, upstream[1:], strict=True):
+            d_weights = xp.zeros(weights.shape, dtype) if given is None else take_rows(given, self.places)
+            functions += summed.bind(work.from_state, weights, d_weights, d_contexts, d_from_state)
+        functions.append(PackedMatmul(self.of_state).bind(d_from_state, d_h, carried=True))
+        for step in reversed(self.packing.steps):
+            for function in functions:
+                function(step)
+
+        channels = d_contexts.shape[1]
+        d_weights = xp.empty((4 * units, channels + units), dtype)
+        product(d_gates.T, h_before, out=d_weights[:, channels:])
+        gradients = [d_gates, take_rows(d_h, self.ranks), take_rows(d_c, self.ranks), d_weights]
+        if self.slots:
+            product(d_gates.T, work.contexts, out=d_weights[:, :channels])
+        for summed, weights in zip(sums, self.attentions, strict=True):
             values, _, _, score, query_at, context_at = summed.slots
-            d_values, d_query = None, d_queries[query_at - 4 * units :][: len(score)]
+            d_query = product(d_from_state[:, query_at : query_at + len(score)].T, h_before)
+            d_values = None
             if len(gradients) in wanted:  # not for frozen image features
-                d_context = d_contexts[:, context_at : context_at + values.shape[2]]
-                d_values = padded(self.packing, weights).swapaxes(1, 2) @ padded(self.packing, d_context)
+                d_context = self._padded(d_contexts[:, context_at : context_at + values.shape[2]])
+                d_values = batched_product(weights.swapaxes(1, 2), d_context)
             gradients += [d_values, summed.d_keys, summed.d_scores.sum(0), d_query]
         return gradients
 
 
 def lstm(
-    packing: Packing,
-    from_input: Variable,
-    state: tuple[Variable, Variable],
-    weights: Variable,
-    memories: Sequence[Attended] = (),
+    packing: Packing, from_input: Variable, state: State, weights: Variable, memories: Sequence[Attended] = ()
 ) -> tuple[Variable, list[Variable]]:
-    """Hidden states (rows, H) and each attention's weights (rows, S).
-
-    `state` is (h, c) with the longest sentence first. The memories are in the sentences' own order.
-    """
+    """Hidden states (rows, H), and each attention's weights (B, T, S) with 0 at padding."""
     node = _AttentiveLSTM(packing, [memory.padding for memory in memories])
     states, *attentions = node.apply((from_input, *state, weights, *(x for m in memories for x in m[:4])))
     return states, attentions

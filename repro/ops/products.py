@@ -1,36 +1,94 @@
-"""Matrix products. On the CPU they run on our threads, and their results do not depend on how many."""
+"""Matrix products. On the CPU they run on our threads, and their results do not depend on how many.
 
-from collections.abc import Sequence
+On a GPU they call cuBLAS directly, which takes a block of a wider array as it lies, where CuPy would copy it.
+"""
+
 from itertools import product as pairs
 
 import numpy as np
 
-from repro.framework import Array, array_module
+from repro.framework import Array, array_module, cuda
+from repro.models.packing import Step
 from repro.ops import cpu
+from repro.ops.kernels import StepFunction
 from repro.ops.threads import in_parts, one_blas_thread
+from repro.store.provenance import precision
 
 BLAS_BLOCK = 512  # rows and columns of the result, for one call
+# cuBLAS reads the factors 1 and 0 from the host's memory.
+_ONE_AND_ZERO = {size: np.array([1, 0], f"f{size}") for size in (4, 8)}
+_ADDRESSES = {size: array.ctypes.data for size, array in _ONE_AND_ZERO.items()}
 
 
-def _compiled(matrix: Array) -> bool:
-    return isinstance(matrix, np.ndarray) and matrix.dtype == np.float32
+def _layout(array: Array) -> tuple[int, int] | None:
+    """Whether the matrix in the last two axes is transposed, and its leading dimension, if it has one."""
+    (rows, columns), size = array.shape[-2:], array.itemsize
+    down, across = array.strides[-2:]
+    if (across == size or columns == 1) and (down >= columns * size or rows == 1):
+        return 0, max(down // size, columns)
+    if (down == size or rows == 1) and (across >= rows * size or columns == 1):
+        return 1, max(across // size, rows)
+    return None
+
+
+def _for_cublas(array: Array) -> Array:
+    return array if _layout(array) else array.copy()
+
+
+def _bind_cublas(x: Array, matrix: Array, out: Array, carried: bool = False) -> StepFunction:
+    """For matrices, or for stacks of them. cuBLAS is column-major, so it computes out.T = matrix.T @ x.T."""
+    layouts = _layout(x), _layout(matrix), _layout(out)
+    match layouts:
+        case (x_op, x_ld), (matrix_op, matrix_ld), (0, out_ld) if x.dtype == matrix.dtype == out.dtype:
+            pass
+        case _:
+            raise ValueError(f"cuBLAS cannot take the layouts {layouts}, or mixed types")
+    cublas, runtime, size = cuda.cupy.cuda.cublas, cuda.cupy.cuda.runtime, x.itemsize
+    if size == 8:
+        kind, arithmetic = runtime.CUDA_R_64F, cublas.CUBLAS_COMPUTE_64F
+    elif precision() == "tf32":
+        kind, arithmetic = runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F_FAST_TF32
+    else:
+        kind, arithmetic = runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F
+    handle, algorithm = cuda.cupy.cuda.device.get_cublas_handle(), cublas.CUBLAS_GEMM_DEFAULT
+    one, zero = _ADDRESSES[size], _ADDRESSES[size] + size
+    depth, width = matrix.shape[-2:]
+    x_row = x.strides[-2]
+    out_row = 0 if carried else out.strides[-2]
+
+    def multiply(step: Step) -> None:
+        cublas.gemmEx(
+            handle, matrix_op, x_op, width, step.size, depth, one,
+            matrix.data.ptr, kind, matrix_ld,
+            x.data.ptr + step.first * x_row, kind, x_ld, zero,
+            out.data.ptr + step.first * out_row, kind, out_ld,
+            arithmetic, algorithm,
+        )  # fmt: skip
+
+    def multiply_stacks(step: Step) -> None:
+        cublas.gemmStridedBatchedEx(
+            handle, matrix_op, x_op, width, step.size, depth, one,
+            matrix.data.ptr, kind, matrix_ld, matrix.strides[0] // size,
+            x.data.ptr + step.first * x_row, kind, x_ld, x.strides[0] // size, zero,
+            out.data.ptr + step.first * out_row, kind, out_ld, out.strides[0] // size,
+            len(matrix), arithmetic, algorithm,
+        )  # fmt: skip
+
+    return multiply if matrix.ndim == 2 else multiply_stacks
 
 
 class PackedMatmul:
     """x -> x @ matrix + bias, for many x. The matrix is put in the order that its device wants, once."""
 
     def __init__(self, matrix: Array, bias: Array = None) -> None:
-        self.xp, self.width, self.bias, self.packed = (
-            array_module(matrix),
-            matrix.shape[1],
-            bias,
-            _compiled(matrix),
-        )
+        self.xp = array_module(matrix)
+        self.width = matrix.shape[1]
+        self.bias = bias
+        self.packed = self.xp is np and matrix.dtype == np.float32
         if self.packed:
-            matrix = cpu.products.pack(matrix)
-        elif not (matrix.flags.c_contiguous or matrix.flags.f_contiguous):
-            matrix = matrix.copy()
-        self.matrix = matrix
+            self.matrix = cpu.products.pack(matrix)
+        else:
+            self.matrix = matrix if self.xp is np else _for_cublas(matrix)
 
     def __call__(self, x: Array, out: Array = None) -> Array:
         if out is None:
@@ -38,35 +96,49 @@ class PackedMatmul:
         if self.packed:
             cpu.products.multiply(x, self.matrix, out, self.bias)
             return out
-        self.xp.dot(x, self.matrix, out=out)
+        if self.xp is np:
+            np.matmul(x, self.matrix, out=out)
+        else:
+            _bind_cublas(_for_cublas(x), self.matrix, out)(Step(0, len(x)))
         if self.bias is not None:
             out += self.bias
         return out
 
-
-class BatchedMatmul:
-    """[x1, x2, ...] -> [x1 @ matrix 1, x2 @ matrix 2, ...], for matrices of one shape."""
-
-    def __init__(self, matrices: Sequence[Array]) -> None:
-        first, count = matrices[0], len(matrices)
-        if not _compiled(first):  # one launch costs a GPU more than the zeros do
-            diagonal = array_module(first).zeros((count, len(first), count, first.shape[1]), first.dtype)
-            for k, matrix in enumerate(matrices):
-                diagonal[k, :, k] = matrix
-            matrices = [diagonal.reshape(count * len(first), -1)]
-        self.parts = [PackedMatmul(matrix) for matrix in matrices]
-
-    def __call__(self, x: Array, out: Array) -> None:
-        x, out = (array.reshape(len(x), len(self.parts), -1) for array in (x, out))
-        for k, multiply in enumerate(self.parts):
-            multiply(x[:, k], out[:, k])
+    def bind(self, x: Array, out: Array, carried: bool = False) -> StepFunction:
+        """The product of a step's rows. It goes to those rows of `out`, or if `carried` to its first rows."""
+        if self.xp is np or self.bias is not None:
+            return lambda step: self(x[step.rows], out[: step.size] if carried else out[step.rows])
+        return _bind_cublas(x, self.matrix, out, carried)
 
 
-def product(x: Array, matrix: Array, bias: Array = None) -> Array:
-    """x @ matrix + bias, once. Our kernel is ahead of BLAS at that only with AVX-512."""
-    if not _compiled(matrix) or cpu.vectors.AVX_512:
-        return PackedMatmul(matrix, bias)(x)
-    out = np.empty((len(x), matrix.shape[1]), x.dtype)
+def bind_batched(x: Array, matrices: Array, out: Array, carried: bool = False) -> StepFunction:
+    """out[:, k] = x[:, k] @ matrices[k] for each k, as in `PackedMatmul.bind`."""
+    if not isinstance(x, np.ndarray):
+        return _bind_cublas(x.swapaxes(0, 1), matrices, out.swapaxes(0, 1), carried)
+    products = [PackedMatmul(matrix).bind(x[:, k], out[:, k], carried) for k, matrix in enumerate(matrices)]
+
+    def multiply(step: Step) -> None:
+        for each in products:
+            each(step)
+
+    return multiply
+
+
+def batched_product(x: Array, matrices: Array) -> Array:
+    """x[k] @ matrices[k], for each k."""
+    if isinstance(x, np.ndarray):
+        return x @ matrices
+    out = cuda.cupy.empty((*x.shape[:2], matrices.shape[2]), x.dtype)
+    _bind_cublas(_for_cublas(x), _for_cublas(matrices), out)(Step(0, x.shape[1]))
+    return out
+
+
+def product(x: Array, matrix: Array, bias: Array = None, out: Array = None) -> Array:
+    """x @ matrix + bias, once. On the CPU, our kernel is ahead of BLAS at that only with AVX-512."""
+    if not isinstance(matrix, np.ndarray) or matrix.dtype != np.float32 or cpu.vectors.AVX_512:
+        return PackedMatmul(matrix, bias)(x, out)
+    if out is None:
+        out = np.empty((len(x), matrix.shape[1]), x.dtype)
     corners = list(pairs(*(range(0, size, BLAS_BLOCK) for size in out.shape)))
 
     def work(first: int, last: int) -> None:

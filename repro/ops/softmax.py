@@ -7,7 +7,7 @@ import numpy as np
 
 from repro.framework import Array, Variable, array_module, to_host
 from repro.ops import cpu
-from repro.ops.kernels import rowwise
+from repro.ops.kernels import Kernel
 from repro.ops.node import FusedNode
 from repro.ops.products import PackedMatmul, product
 from repro.ops.threads import in_parts
@@ -20,7 +20,7 @@ _NORMALISER = """
     EACH(j, words) total += exp(x[j] - peak);
     total = BLOCK_SUM(total);
 """
-_cross_entropy = rowwise(
+_cross_entropy = Kernel(
     "cross_entropy",
     "T* logits, const T* bias, const int* targets, int words, T* totals, T* costs",
     _NORMALISER
@@ -31,23 +31,22 @@ _cross_entropy = rowwise(
     }
     """,
 )
-_top_words = rowwise(
+_top_words = Kernel(
     "top_words",
     "T* logits, const T* bias, int words, int count, T* found",
     _NORMALISER
     + """
-    for (int rank = 0; rank < count; rank++) {
+    for (int k = 0; k < count; k++) {
         T mine = MINUS_INFINITY;
         int place = 0;
         EACH(j, words) if (x[j] > mine) { mine = x[j]; place = j; }
         T best = BLOCK_MAX(mine);
         int word = -BLOCK_MAX(mine == best ? -place : -words);  // the lowest id wins a tie
         if (threadIdx.x == 0) {
-            found[row * 2 * count + rank] = word;
-            found[row * 2 * count + count + rank] = best - peak - log(total);
-            x[word] = MINUS_INFINITY;
+            found[row * 2 * count + k] = word;
+            found[row * 2 * count + count + k] = best - peak - log(total);
         }
-        __syncthreads();
+        if (word % THREADS == threadIdx.x) x[word] = MINUS_INFINITY;
     }
     """,
 )
@@ -55,7 +54,8 @@ _top_words = rowwise(
 
 class _WordLoss(FusedNode):
     def __init__(self, targets: np.ndarray, loss_weights: np.ndarray) -> None:
-        self.targets, self.loss_weights = targets, loss_weights
+        self.targets = targets
+        self.loss_weights = loss_weights
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
         self.states, self.weights, bias = inputs

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from repro.backend import Backend
-from repro.framework import Array
+from repro.framework import Array, cuda
 from repro.progress import log
 from repro.vision.store import FeatureStore
 
@@ -49,8 +49,16 @@ class FeatureTable:
     def fetch(self, names: Sequence[str]) -> np.ndarray:
         """The host's part of the work, which another thread may do ahead of time."""
         if self._resident is None:
-            return np.stack([self.store[self.digests[name]] for name in names])
+            grids = [self.store[self.digests[name]] for name in names]
+            return np.stack(grids, out=self._host_buffer((len(grids), *grids[0].shape), grids[0].dtype))
         return np.array([self._rows[name] for name in names])
+
+    def _host_buffer(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """For a GPU it is pinned, so that CuPy sends it without another copy and without waiting."""
+        if self.device.gpu is None:
+            return np.empty(shape, dtype)
+        with cuda.cupy.cuda.Device(self.device.gpu):  # a new thread would open GPU 0
+            return cuda.cupyx.empty_pinned(shape, dtype)
 
     def place(self, fetched: np.ndarray) -> Array:
         """(n, regions, channels) in float32."""

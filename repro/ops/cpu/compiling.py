@@ -12,7 +12,7 @@ from numba.extending import intrinsic, overload
 
 from repro.files import file_digest, value_digest
 
-# A literal would be a float64, and would to_float32 all that it touches.
+# A literal would be a float64, and would widen all that it touches.
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 MINUS_INFINITY = np.float32(-np.inf)
 
