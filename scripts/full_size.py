@@ -21,16 +21,17 @@ import psutil
 
 from repro.backend import Backend
 from repro.errors import InputError
-from repro.experiment.jobs import untrained
-from repro.experiment.plan import Plan
-from repro.experiment.sample import random_features
+from repro.experiment.estimate import plan_without_data
+from repro.experiment.plan import Plan, open_experiment
 from repro.experiment.self_check import run_checks, self_check
-from repro.experiment.stand_in import paper_sizes, with_stand_in
+from repro.experiment.synthetic import paper_sizes, random_features, synthetic_corpus
 from repro.framework import Device, choose_device
 from repro.ops.backend import FusedBackend
-from repro.papers import PAPERS, load_recipe
+from repro.papers import PAPERS, all_jobs, load_recipe, untrained
 from repro.papers.base import CaptionTask, Job, TrainingData
-from repro.training.loop import TrainingJob, make_optimizer, run_updates, train
+from repro.store.folder import JobFolder
+from repro.training.checkpoint import Checkpoint
+from repro.training.loop import make_optimizer, run_updates, train
 from repro.vision.extraction import IMAGES_PER_SHARD
 from repro.vision.store import FeatureStore
 from repro.vision.table import FeatureTable
@@ -39,19 +40,21 @@ DISTINCT_GRIDS, DECODED_TOKENS = 256, 20  # a model that is hardly trained would
 
 
 def synthetic_plan(name: str, share: float) -> Plan:
-    return with_stand_in(Plan(load_recipe(name, [f"decode.max_length={DECODED_TOKENS}"]), Path()), share)
+    experiment = open_experiment(load_recipe(name, [f"decode.max_length={DECODED_TOKENS}"]), Path(os.devnull))
+    return plan_without_data(experiment, synthetic_corpus(experiment.recipe, experiment.dataset_keys, share))
 
 
 def make_task(plan: Plan, job: Job, features: FeatureTable, backend: Backend) -> CaptionTask:
-    upstream = untrained(plan, plan.all_jobs[job.needs], 0, backend) if job.needs else None
-    data = TrainingData(plan.recipe, plan.corpus.datasets, features)
-    return plan.paper.task(job, untrained(plan, job, 0, backend), data, upstream)
+    datasets = plan.corpus.datasets
+    upstream = untrained(job.upstream, datasets, backend) if job.upstream else None
+    data = TrainingData(plan.recipe, datasets, features)
+    return plan.paper.task(job, untrained(job, datasets, backend), data, upstream)
 
 
 def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
     plan, jobs = synthetic_plan(name, share), {}
     grids = {str(row): grid for row, grid in enumerate(random_features(plan.recipe.vision, DISTINCT_GRIDS))}
-    features = FeatureTable(grids, {n: str(i % len(grids)) for i, n in enumerate(plan.image_names)}, backend)
+    features = FeatureTable(grids, {n: str(i % len(grids)) for i, n in enumerate(plan.corpus.image_names)}, backend)
     for job in plan.jobs:
         task, random = make_task(plan, job, features, backend), np.random.default_rng(0)
         adam, batches = make_optimizer(task, plan.recipe.train, backend), task.batches(1, random)
@@ -59,13 +62,9 @@ def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
         task.validate()  # and writes the English, which a run does once
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
-            checkpoint = train(
-                task,
-                features,
-                plan.recipe.train.model_copy(update={"epochs": 1}),
-                backend,
-                TrainingJob(Path(folder), job.name, 0),
-            )
+            one_epoch = plan.recipe.train.model_copy(update={"epochs": 1})
+            checkpoint = Checkpoint(JobFolder(Path(folder)), make_optimizer(task, one_epoch, backend), str(job))
+            train(task, features, one_epoch, checkpoint, job.random, str(job))
             whole, scaling = time.perf_counter() - began, checkpoint.history[0].seconds
         # Updates and validation grow with the data. Writing the checkpoint does not.
         jobs[job.name] = {"timed_seconds": whole, "epoch_seconds": scaling / share + max(0, whole - scaling)}
@@ -90,7 +89,7 @@ def stream(backend: Backend, images: int, steps: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as os.environ["REPRO_CACHE"]:
         store, names, shard = (
             FeatureStore("synthetic"),
-            plan.image_names,
+            plan.corpus.image_names,
             random_features(plan.recipe.vision, IMAGES_PER_SHARD),
         )
         for start in range(0, len(names), len(shard)):
@@ -100,7 +99,7 @@ def stream(backend: Backend, images: int, steps: int) -> dict[str, Any]:
             FeatureTable(store, {name: name for name in names}, backend),
             np.random.default_rng(0),
         )
-        task = make_task(plan, plan.all_jobs["cycle-attn+"], features, backend)
+        task = make_task(plan, all_jobs(plan.recipe)["cycle-attn+"], features, backend)
         batches = task.batches(1, random)
         for batch in batches:  # a whole epoch's reading, without its hours of arithmetic
             features.fetch([example.image for example in batch])
@@ -119,7 +118,7 @@ def stream(backend: Backend, images: int, steps: int) -> dict[str, Any]:
 
 def check(name: str, device: Device) -> str:
     plan = synthetic_plan(name, 0.1)
-    result = self_check(device, run_checks(plan, plan.jobs[-1:], []))
+    result = self_check(device, run_checks(plan, plan.jobs[-1:], with_images=False))
     if not result.passed:
         sys.exit(f"{name}: {result.detail}")
     return result.detail

@@ -107,8 +107,12 @@ def main(arguments: Namespace) -> int:
     execution = Execution(arguments.device, arguments.ops, arguments.jobs, slurm)
     consent = Consent(arguments.yes, arguments.flickr_mirror, arguments.accept_checksum)
     if arguments.trial:
-        wholes = [open_experiment(each, data, RunFolder(out / each.name), arguments.seeds) for each in recipes]
-        runs = run(list(map(_trial_recipe, recipes)), data, out, [0], execution, consent, arguments.argv, trial=True)
+        wholes = [
+            open_experiment(each, data, RunFolder(out / each.name), arguments.seeds) for each in recipes
+        ]
+        runs = run(
+            list(map(_trial_recipe, recipes)), data, out, [0], execution, consent, arguments.argv, trial=True
+        )
     else:
         runs = run(recipes, data, out, arguments.seeds, execution, consent, arguments.argv)
 

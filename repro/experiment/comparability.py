@@ -49,7 +49,9 @@ def comparability(recipe: Recipe, corpus: Corpus, networks: Mapping[str, Fingerp
     vision = without_paths(recipe.settings())["vision"]
     if vision["features"]:
         reasons.append("The image features are stored ones, and nothing shows what made them")
-        footnotes.append(f"The image features are the stored ones in {vision['features']}, of unchecked origin.")
+        footnotes.append(
+            f"The image features are the stored ones in {vision['features']}, of unchecked origin."
+        )
     elif vision["weights"] == SEEDED:
         reasons.append("The ResNet's weights are random, not trained on ImageNet")
     else:
@@ -57,14 +59,16 @@ def comparability(recipe: Recipe, corpus: Corpus, networks: Mapping[str, Fingerp
             f"The ImageNet weights are {vision['weights']}, which need not be those that the authors used."
         )
     if edited := _edited_networks(recipe, networks):
-        reasons.append(f"The network of {', '.join(edited)} is not the shipped one: its code has been changed")
+        reasons.append(
+            f"The network of {', '.join(edited)} is not the shipped one: its code has been changed"
+        )
     each = (_of_settings(recipe, original) for original in PAPERS[recipe.paper].reported.recipes)
     nearest = min(each, key=lambda found: len(found.reasons) + len(found.footnotes))
     return Comparability(reasons + nearest.reasons, footnotes + nearest.footnotes)
 
 
 def data_name(recipe: Recipe, corpus: Corpus) -> str:
-    """Return what tables call the data. A recipe inherits data.name, but a shipped name is for its own data."""
+    """Name the data for the tables. A recipe inherits data.name, but a shipped name is for its own data."""
     name = recipe.data.name
     if name == PAPERS[recipe.paper].reported.data.name and corpus.not_the_papers:
         return f"part of {name}" if corpus.from_the_papers else UNNAMED

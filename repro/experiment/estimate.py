@@ -20,7 +20,7 @@ from repro.files import cache_folder
 from repro.framework import CPU, Device, chainer, cuda, gpus_for
 from repro.metrics.scoring import java_bytes
 from repro.papers import load_recipe
-from repro.papers.base import CaptionTask, Job, TrainingData
+from repro.papers.base import CaptionTask, Corpus, Job, TrainingData
 from repro.processes import blas_threads
 from repro.settings import Vision
 from repro.training.captions import generate
@@ -98,7 +98,9 @@ def _time_job(plan: Plan, job: Job, task: CaptionTask, sample: TrainingData) -> 
     in_sample = max(len(sample.datasets[key].training_pairs()) for key in job.tests.values())
     updates = step * len(first) * in_whole / in_sample
     later_updates = updates if len(later) == len(first) else step * len(later)
-    validation, test = (caption * sum(len(data.splits[split]) for data in datasets) for split in ("val", "test"))
+    validation, test = (
+        caption * sum(len(data.splits[split]) for data in datasets) for split in ("val", "test")
+    )
     return updates + validation, later_updates + validation, test
 
 
@@ -145,23 +147,26 @@ def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool) ->
     return found
 
 
-def plan_without_data(experiment: Experiment) -> Plan:
-    """Return a plan that serves for estimates alone. Captions that are not here are made up."""
+def _corpus_without_images(experiment: Experiment) -> Corpus:
+    """Read the captions if they are here, and otherwise make up some of the paper's sizes."""
     recipe, original = experiment.recipe, load_recipe(experiment.recipe.paper)
-    images = ImageFiles(experiment.data_folder(), recipe)
-    same_files = (recipe.data.format, recipe.data.captions) == (original.data.format, original.data.captions)
-    has_sizes = same_files and set(experiment.dataset_keys) <= paper_sizes(recipe.paper).keys()
     missing = missing_text(experiment)
     if not missing and recipe.data.images == "all":
-        corpus = experiment.read_corpus(images)
-    elif has_sizes and not missing.by_hand:
-        corpus = synthetic_corpus(recipe, experiment.dataset_keys)
-    else:
+        return experiment.read_corpus(images=())
+    same_files = (recipe.data.format, recipe.data.captions) == (original.data.format, original.data.captions)
+    if missing.by_hand or not same_files or set(experiment.dataset_keys) - paper_sizes(recipe.paper).keys():
         raise InputError("nothing can be estimated before the data is here")
+    return synthetic_corpus(recipe, experiment.dataset_keys)
+
+
+def plan_without_data(experiment: Experiment, corpus: Corpus | None = None) -> Plan:
+    """Return a plan that serves for estimates alone."""
+    recipe = experiment.recipe
+    corpus = corpus or _corpus_without_images(experiment)
     return Plan(
         **vars(experiment),
         corpus=corpus,
-        images=images,
+        images=ImageFiles(experiment.data_folder(), recipe),
         image_digests={name: name for name in corpus.image_names},
         weights=None,
         inputs={},

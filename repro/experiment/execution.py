@@ -76,8 +76,12 @@ def run_in_process(plan: Plan, jobs: Sequence[Job], backend: Backend) -> Failure
 def failure_in(output: Path) -> str:
     """Say why a worker ended. One that was killed has logged nothing itself, so its tail is logged."""
     lines = output.read_text(encoding="utf-8", errors="replace").splitlines() if output.exists() else []
-    tail = [printable(line) for line in lines if line.strip() and not line.startswith("submitit ")][-TAIL_LINES:]
-    causes = [line for line in tail if re.search(r"(?i)error\b", line) and not line.startswith((" ", "srun:"))]
+    tail = [printable(line) for line in lines if line.strip() and not line.startswith("submitit ")][
+        -TAIL_LINES:
+    ]
+    causes = [
+        line for line in tail if re.search(r"(?i)error\b", line) and not line.startswith((" ", "srun:"))
+    ]
     if not any(line.startswith("error: ") for line in causes):
         log.info("\n  ".join([f"{output.name} ends:", *tail]))
     return f"its log is {output}" + (f", which says: {causes[-1].removeprefix('error: ')}" if causes else "")

@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from repro.data.download import Download, Downloader
+from repro.data.download import Download, Downloader, ImageSet, read_sources
 from repro.data.images import ImageFiles
 from repro.data.selection import TRIAL_IMAGES
-from repro.data.sources import ImageSet, read_sources
 from repro.errors import InputError, refuse_any
 from repro.experiment.plan import Experiment
 from repro.files import free_disk
 from repro.progress import console, log, size_text
 from repro.settings import is_hub_name
-from repro.vision.weights import ARCHITECTURES, cached_from_hub
+from repro.vision.weights import ARCHITECTURES, cached_from_hub, local_weights
 
 MOST_NAMED = 6
 
@@ -86,6 +85,8 @@ def weights_to_download(experiment: Experiment) -> int:
     vision = experiment.recipe.vision
     if vision.features or not is_hub_name(vision.weights) or cached_from_hub(vision.weights):
         return 0
+    if local_weights(vision.weights, experiment.data):
+        return 0
     return 4 * ARCHITECTURES[vision.architecture].parameters()
 
 
@@ -94,7 +95,9 @@ def missing_text(experiment: Experiment) -> Missing:
     missing = Missing()
     folder = experiment.data_folder()
     root, multi30k = folder.root, sources.multi30k
-    for names in dict.fromkeys(map(tuple, experiment.paper.text_files(experiment.recipe, experiment.dataset_keys))):
+    for names in dict.fromkeys(
+        map(tuple, experiment.paper.text_files(experiment.recipe, experiment.dataset_keys))
+    ):
         if folder.find(*names):
             continue
         published = next((n for name in names for n in (name, f"{name}.gz") if n in multi30k.files), None)
@@ -119,7 +122,11 @@ def find_missing(experiment: Experiment, mirror: bool) -> Missing:
     if data.images == "present" and len(images):
         return missing
     has_text = not missing and data.images == "all"
-    names = [name for name in experiment.read_corpus(images).image_names if name not in images] if has_text else None
+    names = (
+        [name for name in experiment.read_corpus(images).image_names if name not in images]
+        if has_text
+        else None
+    )
     if names == [] or (names is None and len(images)):
         return missing
     few = experiment.trial or not experiment.paper.reads_whole_image_set(experiment.dataset_keys)
@@ -127,12 +134,12 @@ def find_missing(experiment: Experiment, mirror: bool) -> Missing:
     if source.each and (few or len(images) > source.needed / 2):
         if names is None:
             most = sum(TRIAL_IMAGES.values()) * len(experiment.dataset_keys)
-            missing.later = LaterImages(data.image_folder, source, most if experiment.trial else source.needed)
+            missing.later = LaterImages(
+                data.image_folder, source, most if experiment.trial else source.needed
+            )
         for name in names or ():
             if Path(name).name == name and name.startswith(source.prefix):  # the names come from a file
-                missing.downloads.append(
-                    Download(source.each + name, images.place / name, source.mean_bytes)
-                )
+                missing.downloads.append(Download(source.each + name, images.place / name, source.mean_bytes))
     elif source.terms and not mirror:
         lacking = f"{len(names):,} images, such as {names[0]}" if names else "the images"
         missing.by_hand.append(f"{images.place}, as a folder, a zip or a tar.gz: {lacking}")
@@ -160,7 +167,9 @@ def _ask(missing: Missing, experiments: Sequence[Experiment], consent: Consent) 
     """Refuse, unless the user agrees to the downloads and there is room for them."""
     root = experiments[0].data_folder().root
     names = " and ".join(experiment.recipe.name for experiment in experiments)
-    lines = missing.lines(root) + list(dict.fromkeys(line for experiment in experiments for line in _weights_line(experiment)))
+    lines = missing.lines(root) + list(
+        dict.fromkeys(line for experiment in experiments for line in _weights_line(experiment))
+    )
     heading = f"{names} {'lack' if experiments[1:] else 'lacks'} these files"
     terms = f"{missing.terms}\n" if missing.terms else ""
     if missing.by_hand and (not consent.yes or not missing.downloads):

@@ -25,7 +25,9 @@ IMAGES = 4
 
 def _dataset(key: str) -> Dataset:
     """Each image has one caption, of 2 to 5 of 7 words. Each data set has other ones."""
-    captions = [[f"w{(sum(key.encode()) + image + 3 * i) % 7}" for i in range(2 + image)] for image in range(IMAGES)]
+    captions = [
+        [f"w{(sum(key.encode()) + image + 3 * i) % 7}" for i in range(2 + image)] for image in range(IMAGES)
+    ]
     splits = {split: {f"{split}{image}": [words] for image, words in enumerate(captions)} for split in SPLITS}
     return Dataset(key, splits, {}, 0, "whitespace")
 

@@ -55,9 +55,11 @@ def share_done(experiment: Experiment, job: Job | None = None) -> Callable[[int]
 
 
 def _set_aside(folder: JobFolder, name: str) -> None:
-    """Move the job's files into a subfolder. The summary goes first and the record last, in case of a kill."""
+    """Move the job's files into a subfolder: the summary first and the record last, in case of a kill."""
     (folder.path / name).mkdir(exist_ok=True)
-    for path in dict.fromkeys([folder.summary_file, *folder.outputs(), folder.checkpoint, folder.record_file]):
+    for path in dict.fromkeys(
+        [folder.summary_file, *folder.outputs(), folder.checkpoint, folder.record_file]
+    ):
         if path.exists():
             path.replace(folder.path / name / path.name)
 
@@ -67,9 +69,11 @@ def _attempt(plan: Plan, job: Job, features: FeatureTable) -> JobAttempt:
     names = plan.corpus.datasets[job.datasets[0]].images("train")[:HASHED_IMAGES]
     digest = hashlib.sha256(b"".join(features.store[plan.image_digests[name]].tobytes() for name in names))
     maker = "stored" if plan.recipe.vision.features else feature_maker(backend.ops, backend.device)
-    here = dict(conditions(chainer.__version__, backend.device.gpu_name()))
+    here = conditions(chainer.__version__, backend.device.gpu_name())
+    here.ops = backend.ops
+    here.self_check = backend.self_check
     return JobAttempt(
-        **here | {"ops": backend.ops, "self_check": backend.self_check},
+        **dict(here),
         device=str(backend.device),
         features=f"{maker} ({digest.hexdigest()[:8]})",
         seconds=0.0,
@@ -197,7 +201,7 @@ def _train_and_caption(plan: Plan, job: Job, features: FeatureTable) -> None:
 def run_job(plan: Plan, job: Job, features: FeatureTable) -> None:
     """Train and caption, unless the job is finished. If a GPU's memory runs out, stream the features."""
     if plan.summary(job):  # the model that it builds on has come out as before
-        return
+        return None
     with locked(plan.folder(job).path):
         try:
             return _train_and_caption(plan, job, features)

@@ -11,7 +11,15 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from repro.backend import Backend
-from repro.experiment.execution import Execution, Failures, blocked, failure_in, note_failure, run_in_process, watching
+from repro.experiment.execution import (
+    Execution,
+    Failures,
+    blocked,
+    failure_in,
+    note_failure,
+    run_in_process,
+    watching,
+)
 from repro.experiment.plan import Plan
 from repro.experiment.worker import DEVICE_FAILED, worker_arguments
 from repro.framework import CPU, Device, cuda, gpus_for, open_gpu

@@ -109,7 +109,11 @@ class Experiment:
 
 
 def open_experiment(
-    recipe: Recipe, data: Path, run: RunFolder = NO_RUN, seeds: Sequence[int] | None = None, trial: bool = False
+    recipe: Recipe,
+    data: Path,
+    run: RunFolder = NO_RUN,
+    seeds: Sequence[int] | None = None,
+    trial: bool = False,
 ) -> Experiment:
     """Join what is asked for to what the folder has. A run only grows, also by jobs that were copied in."""
     record = run.record() if run.has_begun() else None
@@ -123,7 +127,8 @@ def open_experiment(
     seeds = seeds or sorted(had_seeds) or [0]
     asked = chosen_jobs(recipe)
     rows = [row for row in record.rows if row not in stored or row in kept] if record else []
-    rows += [each.name for each in [*finished, *asked] if each.is_row]
+    rows += [folder.name for folder in finished if folder.is_row]
+    rows += [job.name for job in asked if job.is_row]
     whole = recipe.model_copy(update={"rows": list(dict.fromkeys(rows))})
 
     # New seeds go to the rows that are asked for. More epochs and metrics go to every finished job.
@@ -131,7 +136,9 @@ def open_experiment(
     wanted |= {(folder.name, folder.seed) for folder in finished}
     all_seeds = sorted({*had_seeds, *seeds})
     every = [job for seed in all_seeds for job in chosen_jobs(whole, seed)]
-    needed = {each for job in every if (job.name, job.seed) in wanted for each in (job, job.needs, job.upstream)}
+    needed = {
+        each for job in every if (job.name, job.seed) in wanted for each in (job, job.needs, job.upstream)
+    }
     jobs = [job for job in every if job in needed]
     version = record.tokenizer_version if record else LATEST_TOKENIZERS
     return Experiment(whole, data, run, all_seeds, jobs, version, trial)

@@ -1,4 +1,4 @@
-"""Checks a run's jobs and files and the machine's resources. `repro doctor` prints this; `run` does it first."""
+"""Checks a run's jobs and files, and the machine. `repro doctor` prints this, and `run` does it first."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,9 +13,9 @@ from repro.experiment.plan import Experiment, Plan, chosen_jobs
 from repro.experiment.scoring import finished_tests
 from repro.files import free_disk, nearest_existing
 from repro.framework import CPU, Device, chainer
+from repro.metrics.cleaning import check_datasets
 from repro.metrics.java import check_java
 from repro.metrics.scoring import needs_java
-from repro.metrics.text_checks import check_datasets
 from repro.progress import log, size_text
 from repro.settings import Vision
 from repro.store.extension import extension_of
@@ -61,7 +61,7 @@ def _changed_images(plan: Plan) -> list[str]:
 
 
 def check_jobs(plan: Plan) -> str:
-    """Refuse stored jobs whose keys are not the plan's, and links through which other folders would change."""
+    """Refuse stored jobs whose keys are not the plan's, and links through which others would change."""
     run = plan.run
     for each in run, extension_of(run, plan.recipe.train.epochs):
         if problems := job_problems(each, plan.recipe, plan.inputs, plan.networks):
@@ -93,14 +93,10 @@ def check_weights(vision: Vision, weights: Path | None) -> str:
 
 def _text(plan: Plan) -> str:
     tested = {key for job in chosen_jobs(plan.recipe) for key in job.tests.values()}
-    found = check_datasets(plan.corpus.datasets, tested, plan.recipe)
-    plan.corpus.warnings = found.warnings
-    for warning in found.warnings:
+    warnings = plan.corpus.warnings = check_datasets(plan.corpus.datasets, tested, plan.recipe)
+    for warning in warnings:
         log.warning(f"{warning}.")
-    if not plan.run.has_begun():  # a run that is under way keeps its test images
-        heading = "cleaning leaves these test images no reference"
-        refuse_any(found.without_references, heading, "Give each a caption with words in it, or take it out.")
-    return f"{len(found.warnings)} warning(s)" if found.warnings else "fits the tokenizers and the scorer"
+    return f"{len(warnings)} warning(s)" if warnings else "fits the tokenizers and the scorer"
 
 
 def _features(plan: Plan) -> str:

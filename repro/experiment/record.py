@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import tomli_w
 
@@ -41,7 +42,8 @@ def _paper_snapshot(plan: Plan) -> PaperSnapshot:
     table, models, variants = [], [], []
     for language in recipe.data.languages:
         for job in (job for job in all_jobs(recipe).values() if language in job.tests):
-            place = {"row": job.name, "language": language, "builds_on": job.upstream and job.upstream.name}
+            builds_on = job.upstream.name if job.upstream else None
+            place: dict[str, Any] = {"row": job.name, "language": language, "builds_on": builds_on}
             values = zip(reported.metrics, printed.get((job.name, language), ()), strict=False)
             line = Line(**place, reported={name: round(value / reported.scale, 10) for name, value in values})
             if job.is_row and not job.base:

@@ -44,7 +44,6 @@ from repro.verdict.table import Table
 from repro.vision.extraction import feature_maker
 
 
-
 def run(
     recipes: Sequence[Recipe],
     data: Path,
@@ -64,7 +63,9 @@ def run(
                 refuse_foreign_folder(folder)
                 locks.enter_context(locked(folder.path))
                 finish_adopting(folder)
-                experiments.append(open_experiment(recipe, data, _trial_folder(folder) if trial else folder, seeds, trial))
+                experiments.append(
+                    open_experiment(recipe, data, _trial_folder(folder) if trial else folder, seeds, trial)
+                )
                 log.info(f"{recipe.name}: rows {', '.join(experiments[-1].recipe.rows)}")
 
             device = choose_device(execution.device) if execution.local else CPU
@@ -82,7 +83,7 @@ def run(
             attempt.ops = backend.ops if backend.self_check or execution.ops == "stock" else None
             attempt.self_check = backend.self_check
 
-            plan = _prepare_folder(plan, home)  # noqa: PLW2901
+            plan = _prepare_folder(plan, home)
             with nullcontext() if plan.run == home else locked(plan.run.path):
                 record = record_run(plan, home, attempt)
                 with logging_to(plan.run, lines):
@@ -157,7 +158,9 @@ def _trial_folder(run: RunFolder) -> RunFolder:
         return run
     record = run.record()
     if not all("--trial" in attempt.command for attempt in record.attempts):
-        raise InputError(f"{run.path} holds a run that is no trial, so it is left alone. Choose another --out.")
+        raise InputError(
+            f"{run.path} holds a run that is no trial, so it is left alone. Choose another --out."
+        )
     return NO_RUN if record.status in ("finished", "failed") else run
 
 
@@ -172,7 +175,10 @@ def _prepare_folder(plan: Plan, home: RunFolder) -> Plan:
             folder.save(record)  # it was derived from the run's records, which are about to change
 
     extension = extension_of(home, plan.recipe.train.epochs)
-    trains_on = (plan.folder(job).summary() and not plan.folder(job).summary(job.recipe.train.epochs) for job in plan.jobs)
+    trains_on = (
+        plan.folder(job).summary() and not plan.folder(job).summary(job.recipe.train.epochs)
+        for job in plan.jobs
+    )
     if not (extension.has_begun() or any(trains_on)):
         for other in extensions(home):
             log.info(f"{other.path} is unfinished. The command that began it goes on with it")

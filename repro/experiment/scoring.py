@@ -44,7 +44,9 @@ class TestSet(NamedTuple):
         """Return the captions for the table, under "", and those for each diagnostic."""
         ids, language = self.data.image_ids("test"), self.data.language
         paths = {"": self.folder.captions_file(language)}
-        paths |= {path.suffixes[-2][1:]: path for path in sorted(self.folder.path.glob(f"test.{language}.*.json"))}
+        paths |= {
+            path.suffixes[-2][1:]: path for path in sorted(self.folder.path.glob(f"test.{language}.*.json"))
+        }
         captions = {name: read_results(Entry(path), ids) for name, path in paths.items()}
         # A model sees nothing but the image, so another image's caption is what the wrong image would give.
         half = len(ids) // 2
@@ -66,13 +68,15 @@ def _score_language(tests: Sequence[TestSet]) -> list[StatisticsFile]:
     settings, language = tests[0].settings, tests[0].data.language
     protocol, metrics = settings["protocol"], settings["metrics"]
     raw = {(index, name): texts for index, test in enumerate(tests) for name, texts in test.texts().items()}
-    texts = dict(zip(raw, cleaned(list(raw.values()), protocol), strict=True))
+    texts = dict(zip(raw, cleaned(list(raw.values()), protocol, language), strict=True))
     measured = dict(zip(texts, measure(list(texts.values()), metrics), strict=True))
     own = [texts[index, ""] for index in range(len(tests))]
     native = native_meteor(own, language) if settings["native_meteor"] else []
     documents = []
     for index, (job, folder, data) in enumerate(tests):
-        diagnostics = {name: scores(each, metrics) for (i, name), each in measured.items() if i == index and name}
+        diagnostics = {
+            name: scores(each, metrics) for (i, name), each in measured.items() if i == index and name
+        }
         if native:
             diagnostics["native-meteor"] = {"meteor": native[index]}
         beam = job.recipe.decode.beam

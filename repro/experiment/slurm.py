@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from repro.errors import InputError
-from repro.experiment.execution import Execution, Failures, SbatchOptions, blocked, failure_in, note_failure, watching
+from repro.experiment.execution import (
+    Execution,
+    Failures,
+    SbatchOptions,
+    blocked,
+    failure_in,
+    note_failure,
+    watching,
+)
 from repro.experiment.plan import Plan
 from repro.experiment.worker import FEATURES, wait_for_files, work, worker_arguments
 from repro.files import value_digest

@@ -39,7 +39,9 @@ def sample_task(
     job: Job, datasets: Mapping[str, Dataset], backend: Backend, batches: int
 ) -> tuple[CaptionTask, TrainingData]:
     """Build the job at its real sizes, on a few batches with random features. Nothing is written."""
-    sample = {key: _first_images(datasets[key], batches * job.recipe.train.batch_size) for key in job.datasets}
+    sample = {
+        key: _first_images(datasets[key], batches * job.recipe.train.batch_size) for key in job.datasets
+    }
     grids = {str(row): grid for row, grid in enumerate(random_features(job.recipe.vision, DISTINCT_FEATURES))}
     rows = {name: str(i % len(grids)) for i, name in enumerate(Corpus(sample).image_names)}
     data = TrainingData(job.recipe, sample, FeatureTable(grids, rows, backend))

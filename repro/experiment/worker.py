@@ -38,7 +38,9 @@ def _recorded_plan(run: RunFolder, data: Path) -> Plan:
     plan = load_plan(recorded_experiment(run, data), RecordedImages(run.image_digests()))
     record = run.record()
     changed = [name for name, digest in plan.inputs.items() if record.inputs.get(name) != digest]
-    changed += [f"network of {job}" for job, was in record.networks.items() if not was.matches(plan.networks[job])]
+    changed += [
+        f"network of {job}" for job, was in record.networks.items() if not was.matches(plan.networks[job])
+    ]
     if changed:
         raise InputError(f"these have changed since the run began: {', '.join(changed)}. Undo the change.")
     return plan

@@ -1,4 +1,4 @@
-"""A variant is one more row: one of the paper's, with some settings changed or with a network of one's own."""
+"""A variant is one more row: one of the paper's, with other settings or with a network of one's own."""
 
 import pkgutil
 import re
@@ -35,7 +35,9 @@ def variant_job(name: str, recipe: Recipe, jobs: Mapping[str, Job]) -> Job:
     """Return the variant's job, which shares its base's upstream model and random numbers."""
     variant, place = recipe.variants[name], f"variants.{name}"
     if not NAME.fullmatch(name):
-        raise InputError(f"{place}: a name has up to 40 of a-z, 0-9 and _.+-, and begins with one of the first.")
+        raise InputError(
+            f"{place}: a name has up to 40 of a-z, 0-9 and _.+-, and begins with one of the first."
+        )
     parts = set(map(canonical_language, name.split("+")))
     if name in jobs or parts <= {*recipe.data.languages, "jp"}:
         raise InputError(f"{place}: that name is kept for one of the paper's own jobs. Choose another.")

@@ -29,7 +29,8 @@ RENAMED_LINKS = {"/rightwards/": "/gru_forward/", "/leftwards/": "/gru_backward/
 
 def _conditions(old: Document) -> Document:
     """Format 1 stored a diff of the code. Only the names of its files are kept."""
-    new = {"precision": "float32", "threads": None, "blas": None, "ops": None, "self_check": None} | old
+    new: Document = {"precision": "float32", "threads": None, "blas": None, "ops": None, "self_check": None}
+    new |= old
     new["changed_files"] = sorted(set(re.findall(r'(?m)^diff --git .* "?b/(.*?)"?$', new.pop("diff", ""))))
     versions = (f"{name}=={version}" for name, version in old["versions"].items() if name not in NOT_FROM_PIP)
     new["packages"] = old.get("packages") or list(versions)
@@ -65,7 +66,7 @@ def _epochs(folder: Path) -> list[Document]:
 
 def _job(old: Document, path: Path) -> Document:
     new = {key: value for key, value in old.items() if key != "begun_without_record"}
-    attempts = [_conditions(attempt) | {"features": "not recorded"} for attempt in old["attempts"]]
+    attempts: list[Document] = [_conditions(attempt) | {"features": "not recorded"} for attempt in old["attempts"]]
     if old["begun_without_record"]:
         recorded = {epoch for attempt in attempts for epoch in attempt["epochs"]}
         earlier = [entry for entry in _epochs(path.parent) if entry["epoch"] not in recorded]
@@ -162,7 +163,7 @@ def _job_from_its_files(folder: Path, run: Document, summary: Document) -> Docum
     builds_on = summary.get("builds_on") or (read_json(upstream) if upstream.exists() else "")
     # That release's only upstream models were the English ones, and a row with a + had the one with a +.
     needs = next((model for model in run["models"] if model.endswith("+") == name.endswith("+")), None)
-    attempts = [
+    attempts: list[Document] = [
         {key: value for key, value in attempt.items() if key != "command"}
         | {"device": "gpu" if attempt["hardware"]["gpu"] else "cpu", "seconds": 0.0, "epochs": []}
         for attempt in [each for each in run["attempts"] if "packages" not in each] or run["attempts"]

@@ -88,7 +88,8 @@ class Results:
                 first = self.run.job(folder.name, measured.seeds[0], folder.is_row).statistics_file(language)
                 raise InputError(
                     f"{first} and {folder.statistics_file(language)} do not list the same {name} "
-                    f"({', '.join(sorted(differing)[:4])}). Delete both, and `repro run` will make them again."
+                    f"({', '.join(sorted(differing)[:4])}). "
+                    "Delete both, and `repro run` will make them again."
                 )
 
     def histories(self) -> dict[str, list[list[Epoch]]]:

@@ -28,7 +28,9 @@ def code_digest() -> str:
 
 def _git(*arguments: str) -> str:
     command = ["git", "-C", str(PACKAGE.parent), *arguments]
-    return subprocess.run(command, capture_output=True, timeout=60, check=True).stdout.decode(errors="replace")
+    return subprocess.run(command, capture_output=True, timeout=60, check=True).stdout.decode(
+        errors="replace"
+    )
 
 
 def diff() -> str:

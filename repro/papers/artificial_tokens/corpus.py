@@ -8,7 +8,7 @@ from repro.data.coco import CaptionFile, read_captions
 from repro.data.corpus import Dataset, ImageId, split_as_in_2017
 from repro.data.multi30k import multi30k_dataset, read_multi30k
 from repro.data.selection import Names, Selection
-from repro.errors import refuse_any
+from repro.errors import InputError, refuse_any
 from repro.papers.artificial_tokens.settings import EACH, TokensRecipe
 from repro.papers.base import Corpus, CorpusSource
 from repro.records import Record
@@ -49,6 +49,14 @@ class CocoFiles:
         }
         first, *others = self.files.values()
         self.shared = {id for id in first.captions if all(id in other.captions for other in others)}
+        if not self.shared:
+            examples = (
+                f"{next(iter(file.captions), None)!r} for {name}" for name, file in self.files.items()
+            )
+            raise InputError(
+                f"the caption files share no image id: their first are {', '.join(examples)}. "
+                "Give files that number the same images in the same way."
+            )
         clashes = [
             f"image {id} is {first.file_names[id]} in one file and {other.file_names[id]} in another"
             for other in others

@@ -59,7 +59,9 @@ class ArtificialTokensPaper(Paper):
         starts = list(job.tests) if len(job.tests) > 1 else []
         return {"words": Vocabulary.build((word for words in each for word in words), UNKNOWN_2017, starts)}
 
-    def captioner(self, job: Job, vocabularies: dict[str, Vocabulary], channels: int) -> MultilingualCaptioner:
+    def captioner(
+        self, job: Job, vocabularies: dict[str, Vocabulary], channels: int
+    ) -> MultilingualCaptioner:
         network = job.network(len(vocabularies["words"]), channels, job.recipe.model.units, job.random(0))
         return MultilingualCaptioner(network, vocabularies["words"], list(job.tests))
 

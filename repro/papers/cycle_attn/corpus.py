@@ -52,7 +52,9 @@ def read_corpus(
         corpus.datasets[key] = multi30k_dataset(
             raw, key, language, source.tokenizers[language], source.selection
         )
-        if text_digest(raw) != theirs.text_digests.get(key):
+        if key not in theirs.text_digests:
+            corpus.not_the_papers.append(f"it has {language} captions, and the paper English and German ones")
+        elif text_digest(raw) != theirs.text_digests[key]:
             corpus.not_the_papers.append(f"its task {task} {language} captions are not Multi30K's")
     corpus.from_the_papers = not corpus.not_the_papers
     _refuse_crossed_splits(corpus.datasets.values())

@@ -128,8 +128,8 @@ class CycleAttnPaper(Paper):
         names = np.random.default_rng(0).permutation(list(test))[:FIGURE_IMAGES].tolist()
         references = [test[name][0] for name in names]
         grid = features(names)
-        maps = {
-            row: model.attention_maps(grid, language, references, recipe.decode)
+        maps: dict[str, Array] = {
+            row: model.attention_maps(grid, language, references, recipe.decode).regions
             for row, model in models.items()
         }
         vocabulary = next(iter(models.values())).vocabularies["words"]

@@ -129,7 +129,9 @@ class ImageTask(CaptionTask):
         self.network = captioner.network
         self.data = data
         self.dataset = data.datasets[job.datasets[0]]
-        self.validator = Validator(self.dataset.references("val"), self.recipe.score.protocol)
+        self.validator = Validator(
+            self.dataset.references("val"), self.recipe.score.protocol, self.dataset.language
+        )
 
     @cached_property
     def examples(self) -> list[Example]:
@@ -178,7 +180,9 @@ class EnglishAidedTask(ImageTask):
         self.sees_images = self.network.sees_image
         self.english_learns = self.trainable() is self.network
         self.translations, self.english_data = (data.datasets[key] for key in job.also_reads)
-        self.english_validator = Validator(self.english_data.references("val"), self.recipe.score.protocol)
+        self.english_validator = Validator(
+            self.english_data.references("val"), self.recipe.score.protocol, self.english_data.language
+        )
         self._generated: dict[str, Words] = {}
 
     @cached_property
@@ -270,7 +274,8 @@ class EnglishAidedTask(ImageTask):
         totals: dict[str, float] = defaultdict(float)
         for part in np.array_split(names, max(1, len(names) // IMAGES_AT_ONCE)):
             direct, over_words, word_regions = self._attentions(part.tolist())
-            german_mask, english_mask = direct.any(-1), word_regions.any(-1)
+            german_mask = direct.sum(-1) > 0
+            english_mask = word_regions.sum(-1) > 0
             uniform = (german_mask[:, :, None] * np.ones_like(direct)) / direct.shape[-1]
             # The next image's English words, repeated or cut to this image's number of them.
             steps = np.arange(english_mask.shape[1]) % np.roll(english_mask.sum(1), -1)[:, None]
