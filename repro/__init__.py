@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from repro.errors import InputError
+    from repro.inference import load_model
     from repro.metrics.evaluate import score
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "__version__", "score"]
+__all__ = ["InputError", "__version__", "load_model", "score"]
 
 _MODULES = {
     "InputError": "repro.errors",
+    "load_model": "repro.inference",
     "score": "repro.metrics.evaluate",
 }
 

@@ -1,10 +1,16 @@
+import zipfile
+
 import numpy as np
 import pytest
 from PIL import Image
 from safetensors.numpy import save_file
 
+import repro
+from repro.backend import Backend
 from repro.cli import caption as caption_command
 from repro.data.scenes import scenes_folder
+from repro.framework import CPU
+from repro.vision.extraction import Extractor, decode_input
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
 from tests.support import TINY_TOKENS, load, run_cli, save, sets
 
@@ -42,6 +48,79 @@ def test_attention_is_drawn_word_by_word(cycle_run, tokens_run, tmp_path, monkey
         np.testing.assert_allclose(maps[: len(words)].sum(1), 1, atol=1e-5)
     for model in cycle_run / "rows/trans", tokens_run / "rows/en":
         caption(model / "seed-0/model.npz", image, *options).refuses("a model that attends")
+
+
+def test_attention_is_drawn_for_a_given_text(cycle_run, tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(caption_command, "draw_attention", lambda *arguments: drawn.append(arguments))
+    model = cycle_run / "rows/cycle-attn/seed-0/model.npz"
+    image = scenes_folder(80) / "scenes/0001.png"
+    caption(model, image, "--attention", tmp_path, "--text", "Ein gru\u0308ner Ring.").json()
+    ((_, words, maps, _),) = drawn
+    assert words == ["ein", "grüner", "ring"] and len(maps) == 3
+    caption(model, image, "--text", "Ein Ring").refuses("--attention")
+    caption(model, image, "--attention", tmp_path, "--text", "...").refuses("no words")
+
+
+@pytest.mark.parametrize(
+    ("row", "sees_image", "reads_english"),
+    [("dual-attn", True, True), ("soft-attn", True, False), ("trans", False, True)],
+)
+def test_the_arrays_of_attention(row, sees_image, reads_english, cycle_run, ops):
+    model = repro.load_model(cycle_run / f"rows/{row}/seed-0/model.npz", device="cpu", ops=ops)
+    image = scenes_folder(80) / "scenes/0001.png"
+    found = model.attention(image, "Ein roter Kreis auf Sand")
+    other = model.attention(image, "Ein roter Balken auf Sand")
+    assert (found.regions is not None, found.english is not None) == (sees_image, reads_english)
+    arrays = [(found.regions, other.regions, model.recipe.vision.grid**2)] if sees_image else []
+    if reads_english:
+        assert found.english_words == [*model.caption(image, language="en")[0].caption.split(), "<eos>"]
+        arrays.append((found.english, other.english, len(found.english_words)))
+    for weights, others, columns in arrays:
+        assert weights.shape == (5, columns)
+        np.testing.assert_allclose(weights.sum(1), 1, atol=1e-5)
+        # The attention that predicts a word has seen neither that word nor the one before it.
+        assert np.array_equal(weights[:4], others[:4]) and not np.array_equal(weights[4], others[4])
+    assert " ".join(model.attention(image).words) == model.caption(image)[0].caption
+
+
+def test_python_takes_paths_and_pillow_images(tokens_run):
+    path = tokens_run / "rows/en+jp/seed-0/model.npz"
+    image = scenes_folder(80) / "scenes/0001.png"
+    model = repro.load_model(str(path), device="cpu")
+    expected = caption(path, image).json()
+    assert [each._asdict() for each in model.caption(str(image))] == expected
+    for mode in "RGB", "CMYK":
+        found = model.caption([Image.open(image).convert(mode)])
+        assert [each.log_likelihood for each in found] == [each["log_likelihood"] for each in expected]
+    assert model.caption([]) == []
+    with pytest.raises(repro.InputError, match="no attention"):
+        model.attention(image)
+    with pytest.raises(repro.InputError, match="beam"):
+        model.caption(image, beam=0)
+
+
+def test_grids_with_their_channels_first_or_last_give_the_pictures_captions(cycle_run, tmp_path):
+    model = repro.load_model(cycle_run / "rows/soft-attn/seed-0/model.npz", device="cpu", ops="stock")
+    image = scenes_folder(80) / "scenes/0001.png"
+    vision = model.recipe.vision
+    features = Extractor(vision, None, Backend(CPU))([decode_input(image.read_bytes(), image, vision)])
+    grid = features.reshape(vision.grid, vision.grid, -1)
+    np.savez(tmp_path / "last.npz", grid)
+    np.savez(tmp_path / "first.npz", grid.transpose(2, 0, 1))
+    found = [model.caption(each)[0][1:] for each in (image, tmp_path / "last.npz", tmp_path / "first.npz")]
+    assert found[0] == found[1] == found[2]
+
+
+def test_a_run_or_an_archive_in_place_of_a_model_is_told_which_to_name(tokens_run, tmp_path):
+    image = scenes_folder(80) / "scenes/0001.png"
+    caption(tokens_run, image).refuses("rows/en+jp/seed-1/model.npz")
+    with zipfile.ZipFile(tmp_path / "archive.zip", "w") as archive:
+        archive.writestr("run/README.md", "A run")
+    caption(tmp_path / "archive.zip", image).refuses("without models", "model.npz")
+    with zipfile.ZipFile(tmp_path / "archive.zip", "a") as archive:
+        archive.writestr("run/data/rows/en/seed-0/model.npz", "")
+    caption(tmp_path / "archive.zip", image).refuses("Unzip", "run/data/rows/en/seed-0/model.npz")
 
 
 def test_a_photograph_is_turned_upright(tokens_run, tmp_path):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,6 +90,14 @@ class TrainingData:
         return captions
 
 
+class AttentionMaps(NamedTuple):
+    """The attention of each step, padded to the longest caption and source."""
+
+    regions: np.ndarray | None  # (images, steps, regions)
+    source: np.ndarray | None = None  # (images, steps, the source's words and its end)
+    source_words: Sequence[Words] = ()  # for a model that generates a sentence, and then reads it
+
+
 class Captioner(ABC):
     """A network with its vocabularies: all that turns features into text."""
 
@@ -114,8 +122,8 @@ class Captioner(ABC):
 
     def attention_maps(
         self, features: Array, language: str, captions: Sequence[Words], decode: Decode
-    ) -> np.ndarray:
-        """(images, words, regions): where it looks as it predicts each word of these captions."""
+    ) -> AttentionMaps:
+        """Feed it these captions, and return what it attends to as it predicts each word."""
         raise NotImplementedError
 
 

@@ -124,7 +124,8 @@ class CycleAttnPaper(Paper):
         for row, model in models.items():
             maps = model.attention_maps(
                 grid, language, [example.words for example in examples], recipe.decode
-            )
+            ).regions
+            assert maps is not None
             for example, weights in zip(examples, maps, strict=True):
                 ids = model.encode("words", example.words)
                 known = ids[1:-1] * (ids[1:-1] != model.vocabularies["words"].unknown)  # ids rise with rarity

@@ -11,7 +11,7 @@ from repro.metrics.scoring import Validator
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, SoftAttn, Texts
 from repro.models.decoder import Decoder, Stepper
-from repro.papers.base import Captioner, CaptionTask, Job, TrainingData, Words
+from repro.papers.base import AttentionMaps, Captioner, CaptionTask, Job, TrainingData, Words
 from repro.progress import log
 from repro.settings import Decode
 from repro.training.captions import Caption, generate
@@ -98,16 +98,20 @@ class AttentionCaptioner(Captioner):
 
     def attention_maps(
         self, features: Array, language: str, captions: Sequence[Words], decode: Decode
-    ) -> np.ndarray:
+    ) -> AttentionMaps:
+        sources: list[Words] = []
         with chainer.no_backprop_mode():
             if language == self.languages[0]:
-                english = self.english(features, decode) if self.reads_english else []
-                memories = self.memories(features, [caption.words for caption in english])
-                decoder, vocabulary = self.network.decoder, "words"
+                if self.reads_english:
+                    sources = [caption.words for caption in self.english(features, decode)]
+                tokens = [self.encode("words", words) for words in captions]
+                unrolled = self.network.decoder.unroll(self.memories(features, sources), tokens)
             else:
-                decoder, vocabulary, memories = self.network.english, "english", [Memory.whole(features)]
-            unrolled = decoder.unroll(memories, [self.encode(vocabulary, words) for words in captions])
-        return to_host(unrolled.attentions[0].array)
+                tokens = [self.encode("english", words) for words in captions]
+                unrolled = self.network.english.unroll([Memory.whole(features)], tokens)
+        weights = [to_host(attention.array) for attention in unrolled.attentions]
+        regions = weights[0] if self.attends_to_image(language) else None
+        return AttentionMaps(regions, weights[-1] if sources else None, sources)
 
 
 class ImageTask(CaptionTask):
