@@ -47,7 +47,7 @@ def vendor_chainer() -> None:
 
 
 def stamp_source() -> None:
-    """An installed copy has no .git to ask for its commit."""
+    """Record the commit in the package, since an installed copy has no .git to ask."""
     subprocess.run([sys.executable, "-I", str(VENDOR.with_name("store") / "source.py")], check=True)
 
 

@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def _shipped(name: str) -> Path:
-    """It lies inside the package in a wheel, and beside it in a checkout."""
+    """Find a shipped folder, which lies inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parent / name
 
@@ -44,7 +44,9 @@ def free_disk(path: Path) -> int:
 
 
 def read_limited(stream: IO[bytes], name: object, limit: int) -> bytes:
-    pieces, size = [], 0
+    """Read a stream to its end, but refuse it as soon as it passes `limit` bytes."""
+    pieces = []
+    size = 0
     while piece := stream.read(1 << 20):
         pieces.append(piece)
         size += len(piece)
@@ -130,5 +132,5 @@ def value_digest(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey."""
+    """Replace by spaces the line breaks, and all else that a terminal would obey."""
     return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -95,14 +95,14 @@ class Device:
             cuda.cupy.cuda.runtime.deviceSynchronize()
 
     def free_bytes(self) -> int:
-        """The free GPU memory, within this process's share and CUPY_GPU_MEMORY_LIMIT if they are set."""
+        """Return the free GPU memory, within this process's share and CUPY_GPU_MEMORY_LIMIT if set."""
         pool = cuda.cupy.get_default_memory_pool()
         free = cuda.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         left = [max(0, limit - pool.used_bytes()) for limit in (self.memory, pool.get_limit()) if limit]
         return min([free, *left])
 
     def give_back_memory(self) -> None:
-        """CuPy's pool keeps what was freed, and other processes cannot use that."""
+        """Empty CuPy's pool, so that other processes can use what this one has freed."""
         if self.gpu is not None:
             gc.collect()
             cuda.cupy.get_default_memory_pool().free_all_blocks()
@@ -112,7 +112,7 @@ CPU = Device()
 
 
 def _has_nvidia_card() -> bool:
-    """By the PCI bus, which needs no driver. Class 03 is that of display controllers."""
+    """Look for a card on the PCI bus, which needs no driver. Class 03 is that of display controllers."""
     return any(
         (card / "vendor").read_text().strip() == "0x10de" and (card / "class").read_text().startswith("0x03")
         for card in PCI_DEVICES.glob("*")
@@ -120,7 +120,7 @@ def _has_nvidia_card() -> bool:
 
 
 def _driver_lists_a_gpu() -> bool:
-    """A driver that fails is a broken GPU, unless the machine has none."""
+    """Ask nvidia-smi for a GPU. If it fails on a machine that has one, raise DeviceError."""
     program = shutil.which("nvidia-smi")
     if program is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
@@ -166,6 +166,7 @@ def open_gpu(index: int) -> str | None:
 
 
 def gpu_number(request: str) -> int:
+    """Check the spelling of a device, and return its number, which is 0 if it has none."""
     match = re.fullmatch(r"auto|cpu|gpu(?::(\d{1,3}))?", request)
     if match is None:
         raise InputError(f"unknown device {request!r}. Use auto, cpu, gpu or gpu:N.")
@@ -173,7 +174,7 @@ def gpu_number(request: str) -> int:
 
 
 def gpus_for(request: str) -> list[int]:
-    """The one that is asked for by its number, or else all. Counting them opens none."""
+    """Return the GPU that is asked for by its number, or else all. Counting them opens none."""
     if ":" not in request and cuda.available:
         with suppress(cuda.cupy.cuda.runtime.CUDARuntimeError):  # which `open_gpu` will report
             return list(range(cuda.cupy.cuda.runtime.getDeviceCount())) or [0]
@@ -181,7 +182,7 @@ def gpus_for(request: str) -> list[int]:
 
 
 def choose_device(request: str) -> Device:
-    """`auto`, `cpu`, `gpu` or `gpu:N`. GPUs that cannot be used are an error, never a silent CPU run."""
+    """Open `auto`, `cpu`, `gpu` or `gpu:N`. If no GPU can be used, that is an error, never a CPU run."""
     gpu_number(request)
     if request == "cpu" or (request == "auto" and not _driver_lists_a_gpu()):
         return CPU

@@ -15,7 +15,7 @@ CLONE_NAMES = ("dataset", "dataset-master", "multi30k-dataset")
 
 
 def file_names(task: int, language: str, split: str) -> tuple[str, list[str]]:
-    """The list of images and the caption files, as paths in the publisher's repository."""
+    """Return the list of images and the caption files, as paths in the publisher's repository."""
     if task == 1:
         stem = "test_2016_flickr" if split == "test" else split
         return f"data/task1/image_splits/{stem}.txt", [f"data/task1/raw/{stem}.{language}"]
@@ -25,6 +25,7 @@ def file_names(task: int, language: str, split: str) -> tuple[str, list[str]]:
 
 
 def spellings(subfolder: str, name: str) -> list[str]:
+    """Return the paths under which a data folder may have this file of the repository."""
     # A zip is often unpacked into a folder that was made for it, or that has its own name.
     nested = [f"{outer}/{clone}" for clone in CLONE_NAMES for outer in (subfolder, clone)]
     parents = subfolder, *CLONE_NAMES, *nested
@@ -32,12 +33,13 @@ def spellings(subfolder: str, name: str) -> list[str]:
 
 
 def needed_files(subfolder: str, task: int, language: str) -> list[list[str]]:
+    """Return the spellings of each file that a task and language need."""
     each_split = (file_names(task, language, split) for split in SPLITS)
     return [spellings(subfolder, name) for listing, captions in each_split for name in (listing, *captions)]
 
 
 def _lines(entry: Entry, expected: int = 0) -> list[str]:
-    """Only line feeds end lines (or returns, in a file without any): captions hold other separators."""
+    """Split a file at line feeds, or at returns if it has none. Captions hold other line separators."""
     text = entry.text()
     lines = re.split(r"\r*\n" if "\n" in text else "\r", text.removesuffix("\n").removesuffix("\r"))
     while len(lines) > expected and not lines[-1].strip():
@@ -46,31 +48,37 @@ def _lines(entry: Entry, expected: int = 0) -> list[str]:
 
 
 def read_multi30k(folder: DataFolder, subfolder: str, task: int, language: str) -> RawSplits:
+    """Read each split's captions by image name. All problems of the files are refused at once."""
     problems: list[str] = []
-    seen: dict[str, str] = {}
+    first_seen: dict[str, str] = {}
     splits: dict[str, dict[str, list[str]]] = {}
 
-    def read(name: str, expected: int = 0) -> tuple[Entry, list[str]] | None:
+    def read(name: str, expected: int = 0) -> tuple[Entry | None, list[str]]:
         try:
             entry = folder.require(*spellings(subfolder, name))
             return entry, _lines(entry, expected)
         except InputError as error:
             problems.append(str(error))
-            return None
+            return None, []
 
     for split in SPLITS:
         listing_name, caption_names = file_names(task, language, split)
-        if (found := read(listing_name)) is None:
+        listing, lines = read(listing_name)
+        if listing is None:
             continue
-        listing, names = found[0], [line.strip() for line in found[1]]
+        names = [line.strip() for line in lines]
         for number, name in enumerate(names, 1):
             if not name or not name.isprintable():
                 problems.append(f"{listing}, line {number}: not the name of an image")
-            elif name in seen:
-                problems.append(f"{listing}, line {number}: {name} is already in {seen[name]}")
-            seen.setdefault(name, f"the {split} split, line {number}")
+            elif name in first_seen:
+                problems.append(f"{listing}, line {number}: {name} is already in {first_seen[name]}")
+            first_seen.setdefault(name, f"the {split} split, line {number}")
+
         splits[split] = {name: [] for name in names}
-        for entry, lines in filter(None, (read(name, len(names)) for name in caption_names)):
+        for caption_name in caption_names:
+            entry, lines = read(caption_name, len(names))
+            if entry is None:
+                continue
             if len(lines) != len(names):
                 problems.append(
                     f"{entry} has {len(lines):,} lines, but {listing} lists {len(names):,} images"
@@ -80,16 +88,13 @@ def read_multi30k(folder: DataFolder, subfolder: str, task: int, language: str) 
                 if problem := caption_problem(line):
                     problems.append(f"{entry}, line {number} {problem}")
                 splits[split][name].append(line)
-    refuse_any(
-        problems,
-        "the Multi30K files cannot be used",
-        "Mend them, or delete them and run `repro fetch RECIPE`.",
-    )
+    advice = "Mend them, or delete them and run `repro fetch RECIPE`."
+    refuse_any(problems, "the Multi30K files cannot be used", advice)
     return splits
 
 
 def _ids(names: Sequence[str]) -> dict[str, ImageId]:
-    """A name's stem, as Flickr30K numbers them, unless two names have that stem."""
+    """Give each name its stem as an id, as Flickr30K numbers them, unless two names have that stem."""
     ids = {name: image_id(PurePosixPath(name).stem) or name for name in names}
     uses = Counter(ids.values())
     return {name: id if uses[id] == 1 else name for name, id in ids.items()}
@@ -98,6 +103,7 @@ def _ids(names: Sequence[str]) -> dict[str, ImageId]:
 def multi30k_dataset(
     raw: RawSplits, key: str, language: str, tokenizer: str, selection: Selection
 ) -> Dataset:
+    """Select and tokenise the images of one task and language."""
     captions = {name: texts for split in SPLITS for name, texts in raw[split].items()}
     ids = _ids(list(captions))
     names = selection.splits(key, ids, lambda: {split: selection.there(raw[split]) for split in SPLITS})

@@ -1,4 +1,4 @@
-"""The demo's data: a drawn shape on a plain ground, described in English, Japanese and German.
+"""The demo's synthetic images: a shape on a plain ground, described in English, Japanese and German.
 
 The files have the layouts of COCO and of Multi30K, so that the demo goes through the real readers.
 """
@@ -15,7 +15,8 @@ from PIL import Image, ImageDraw
 from repro.data.multi30k import file_names
 from repro.files import cache_folder, write_json, write_text
 
-SIDE, RADIUS = 64, 20
+SIDE = 64
+RADIUS = 20
 COLOURS = {  # the fill, then Japanese and the stem of the German adjective
     "red": ("#e02020", "赤い", "rot"),
     "green": ("#20b030", "緑の", "grün"),
@@ -63,17 +64,21 @@ class Scene(NamedTuple):
     ground: str
 
     def captions(self, language: str) -> list[str]:
-        colour, shape, ground = COLOURS[self.colour], SHAPES[self.shape], GROUNDS[self.ground]
+        _, colour_jp, colour_de = COLOURS[self.colour]
+        shape_jp, shape_de = SHAPES[self.shape]
+        _, ground_jp, ground_de = GROUNDS[self.ground]
         thing, place = {
             "en": (f"{self.colour} {self.shape}", self.ground),
-            "jp": (colour[1] + shape[0], ground[1]),
-            "de": (f"{colour[2]}er {shape[1]}", ground[2]),
+            "jp": (colour_jp + shape_jp, ground_jp),
+            "de": (f"{colour_de}er {shape_de}", ground_de),
         }[language]
         return [template.format(thing=thing, ground=place) for template in TEMPLATES[language]]
 
-    def png(self, chance: random.Random) -> bytes:
-        image, fill = Image.new("RGB", (SIDE, SIDE), GROUNDS[self.ground][0]), COLOURS[self.colour][0]
-        x, y = (RADIUS + int(chance.random() * (SIDE - 2 * RADIUS)) for _ in "xy")
+    def png(self, rng: random.Random) -> bytes:
+        """Draw the scene, with the shape at a random place."""
+        image = Image.new("RGB", (SIDE, SIDE), GROUNDS[self.ground][0])
+        fill = COLOURS[self.colour][0]
+        x, y = (RADIUS + int(rng.random() * (SIDE - 2 * RADIUS)) for _ in "xy")
         draw = ImageDraw.Draw(image)
         if self.shape == "bar":
             draw.rectangle((x - RADIUS // 3, y - RADIUS, x + RADIUS // 3, y + RADIUS), fill)
@@ -84,7 +89,7 @@ class Scene(NamedTuple):
         return stream.getvalue()
 
 
-def _generate(root: Path, scenes: dict[str, Scene], chance: random.Random) -> None:
+def _generate(root: Path, scenes: dict[str, Scene], rng: random.Random) -> None:
     images = [{"id": id, "file_name": name} for id, name in enumerate(scenes, 1)]
     for language in TEMPLATES:
         pairs = [
@@ -92,8 +97,12 @@ def _generate(root: Path, scenes: dict[str, Scene], chance: random.Random) -> No
         ]
         annotations = [{"id": n, "image_id": id, "caption": text} for n, (id, text) in enumerate(pairs, 1)]
         write_json(root / f"scenes_{language}.json", {"images": images, "annotations": annotations})
-    names, held_out = list(scenes), len(scenes) // 10
-    translated = {name: 0 if chance.random() < 0.7 else 1 for name in names}  # which caption task 1 has
+
+
+def _write_multi30k(root: Path, scenes: dict[str, Scene], rng: random.Random) -> None:
+    names = list(scenes)
+    held_out = len(scenes) // 10
+    translated = {name: 0 if rng.random() < 0.7 else 1 for name in names}  # which caption task 1 has
     splits = {"val": names[:held_out], "test": names[held_out : 2 * held_out], "train": names[2 * held_out :]}
     for split, members in splits.items():
         for task, language in (1, "en"), (1, "de"), (2, "en"), (2, "de"):
@@ -108,10 +117,11 @@ def _generate(root: Path, scenes: dict[str, Scene], chance: random.Random) -> No
 
 
 def draw_scenes(root: Path, count: int) -> None:
-    chance = random.Random(count)  # of its methods, only random() is the same in every Python
+    """Write a data folder of this many scenes. The count seeds it."""
+    rng = random.Random(count)  # of its methods, only random() is the same in every Python
 
     def pick(options: Collection[str]) -> str:
-        return list(options)[int(chance.random() * len(options))]
+        return list(options)[int(rng.random() * len(options))]
 
     scenes = {
         f"{number:04}.png": Scene(pick(COLOURS), pick(SHAPES), pick(GROUNDS))
@@ -119,12 +129,12 @@ def draw_scenes(root: Path, count: int) -> None:
     }
     (root / "scenes").mkdir(parents=True, exist_ok=True)
     for name, scene in scenes.items():
-        (root / "scenes" / name).write_bytes(scene.png(chance))
-    _generate(root, scenes, chance)
+        (root / "scenes" / name).write_bytes(scene.png(rng))
+    _generate(root, scenes, rng)
 
 
 def scenes_folder(count: int) -> Path:
-    """A data folder in the cache, drawn on first use."""
+    """Return a data folder of this many scenes, which is drawn into the cache on first use."""
     root = cache_folder() / "scenes" / str(count)
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / ".lock"):

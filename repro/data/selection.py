@@ -17,7 +17,9 @@ FORM = 'Give {"train": [ids], "val": [ids], "test": [ids]}, or one for each lang
 
 
 def _split_of(lists: object, key: str, problems: list[str]) -> SplitOf:
-    prefix, split_of = f"{key}: " * bool(key), SplitOf()
+    """Check one data set's lists of ids, and return each image's split."""
+    prefix = f"{key}: " if key else ""
+    split_of: SplitOf = {}
     if not isinstance(lists, dict):
         problems.append(f"{prefix}it holds no lists of ids")
         return split_of
@@ -37,18 +39,21 @@ def _split_of(lists: object, key: str, problems: list[str]) -> SplitOf:
 
 
 class SplitFile:
+    """The file that `split.file` names: lists of ids for all data sets, or for each."""
+
     def __init__(self, entry: Entry) -> None:
-        self.entry, document = entry, parse_json(entry.text(), entry)
-        by_key = isinstance(document, dict) and document and not document.keys() & set(SPLITS)
+        self.entry = entry
+        document = parse_json(entry.text(), entry)
+        has_data_sets = isinstance(document, dict) and document and not document.keys() & set(SPLITS)
+        by_key = document if has_data_sets else {EVERY_DATA_SET: document}
         problems: list[str] = []
         self._data_sets = {
-            canonical_language(key): _split_of(lists, key, problems)
-            for key, lists in (document if by_key else {EVERY_DATA_SET: document}).items()
+            canonical_language(key): _split_of(lists, key, problems) for key, lists in by_key.items()
         }
         refuse_any(problems, f"{entry} is not a split file", FORM)
 
     def _of(self, key: str) -> SplitOf:
-        """A data set that the file does not name takes what the others agree on."""
+        """Return a data set's split. One that the file does not name takes what the others agree on."""
         if key in self._data_sets:
             return self._data_sets[key]
         agreed: SplitOf = {}
@@ -58,7 +63,9 @@ class SplitFile:
         return agreed
 
     def names(self, key: str, ids: Mapping[str, ImageId]) -> Names:
-        name_of, split_of = {id: name for name, id in ids.items()}, self._of(key)
+        """Return the names of each split's images, in the file's order."""
+        name_of = {id: name for name, id in ids.items()}
+        split_of = self._of(key)
         refuse_any(
             [f"image {id}, in {split}" for id, split in split_of.items() if id not in name_of],
             f"{self.entry} lists images that have no {key} captions",
@@ -74,9 +81,15 @@ class Selection:
     trial: bool = False
 
     def there(self, names: Iterable[str]) -> list[str]:
+        """Keep the names of the images that are present."""
         return [name for name in names if self.present is None or name in self.present]
 
     def splits(self, key: str, ids: Mapping[str, ImageId], own: Callable[[], Names]) -> Names:
-        """`ids` has each image with captions, and `own` gives the recipe's split of those that are there."""
-        names = {s: self.there(some) for s, some in self.file.names(key, ids).items()} if self.file else own()
-        return {split: names[split][: TRIAL_IMAGES[split] if self.trial else None] for split in SPLITS}
+        """Choose each split's images. `ids` has all with captions, and `own` gives the recipe's own split."""
+        if self.file:
+            names = {split: self.there(listed) for split, listed in self.file.names(key, ids).items()}
+        else:
+            names = own()
+        if self.trial:
+            return {split: names[split][: TRIAL_IMAGES[split]] for split in SPLITS}
+        return {split: names[split] for split in SPLITS}

@@ -55,7 +55,8 @@ def _treebank(trained: bool) -> Callable[[str], list[str]]:
             parameters.add_ortho_context(word, punkt._ORTHO_BEG_LC)
     else:
         parameters.abbrev_types = set(ABBREVIATIONS_OF_VERSION_1.split())
-    sentences, words = punkt.PunktSentenceTokenizer(parameters), TreebankWordTokenizer()
+    sentences = punkt.PunktSentenceTokenizer(parameters)
+    words = TreebankWordTokenizer()
     return lambda text: [word for sentence in sentences.tokenize(text) for word in words.tokenize(sentence)]
 
 

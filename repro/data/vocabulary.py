@@ -15,7 +15,7 @@ def language_token(language: str) -> str:
 
 
 def frequent_words(captions: Iterable[Sequence[str]], min_count: int) -> list[str]:
-    """By falling count, and then alphabetically."""
+    """Return the words that occur at least `min_count` times, by falling count and then alphabetically."""
     counts = Counter(word for caption in captions for word in caption)
     return sorted((word for word in counts if counts[word] >= min_count), key=lambda w: (-counts[w], w))
 
@@ -23,9 +23,10 @@ def frequent_words(captions: Iterable[Sequence[str]], min_count: int) -> list[st
 class Vocabulary:
     def __init__(self, words: Sequence[str], languages: Sequence[str] = ()) -> None:
         """`languages` are those with a start token of their own, in place of <sos>."""
-        self.words, self.languages = list(words), list(languages)
+        self.words = list(words)
+        self.languages = list(languages)
         self._ids = {word: id for id, word in enumerate(words)}
-        # Marks leave the table, so that a caption which holds the text "<eos>" does not end there.
+        # Special tokens leave the table, so that a caption which holds the text "<eos>" does not end there.
         self.unknown = self._ids.pop(UNKNOWN_2017 if UNKNOWN_2017 in self._ids else UNKNOWN)
         self.end = self._ids.pop(END)
         self._starts = {language: self._ids.pop(language_token(language)) for language in languages}
@@ -33,11 +34,11 @@ class Vocabulary:
 
     @classmethod
     def build(cls, words: Iterable[str], unknown: str, languages: Sequence[str] = ()) -> "Vocabulary":
-        marks = [*([language_token(language) for language in languages] or [START]), END]
-        taken = {*marks, START, UNKNOWN, UNKNOWN_2017}
-        return cls(
-            [*marks, *(word for word in dict.fromkeys(words) if word not in taken), unknown], languages
-        )
+        """Number the start tokens, the end token, the words and the unknown word, in that order."""
+        starts = [language_token(language) for language in languages] or [START]
+        special = {*starts, START, END, UNKNOWN, UNKNOWN_2017}
+        ordinary = [word for word in dict.fromkeys(words) if word not in special]
+        return cls([*starts, END, *ordinary, unknown], languages)
 
     def __len__(self) -> int:
         return len(self.words)
@@ -46,5 +47,6 @@ class Vocabulary:
         return self._starts[language] if self.languages else self._plain_start
 
     def encode(self, words: Sequence[str], language: str) -> np.ndarray:
+        """Return the ids of the start token, the words and the end token."""
         ids = [self._ids.get(word, self.unknown) for word in words]
         return np.array([self.start(language), *ids, self.end], np.int32)
