@@ -89,7 +89,7 @@ class Scene(NamedTuple):
         return stream.getvalue()
 
 
-def _generate(root: Path, scenes: dict[str, Scene], rng: random.Random) -> None:
+def _write_coco(root: Path, scenes: dict[str, Scene]) -> None:
     images = [{"id": id, "file_name": name} for id, name in enumerate(scenes, 1)]
     for language in TEMPLATES:
         pairs = [
@@ -130,7 +130,8 @@ def draw_scenes(root: Path, count: int) -> None:
     (root / "scenes").mkdir(parents=True, exist_ok=True)
     for name, scene in scenes.items():
         (root / "scenes" / name).write_bytes(scene.png(rng))
-    _generate(root, scenes, rng)
+    _write_coco(root, scenes)
+    _write_multi30k(root, scenes, rng)
 
 
 def scenes_folder(count: int) -> Path:
