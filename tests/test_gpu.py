@@ -76,7 +76,7 @@ def test_the_dropout_mask_is_numpys_whatever_was_drawn_before():
 
 def test_resnet_agrees_and_its_batch_shrinks_to_fit(backend):
     weights = load_weights("resnet-small", None)
-    images = np.random.default_rng(0).standard_normal((8, 32, 32, 3), np.float32)
+    images = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
     expected, resnet = extract(build_resnet(weights), images, 2), backend.place(build_resnet(weights))
     assert_allclose(extract(resnet, images, 2), expected, atol=1e-3)
     pool = DEVICE.xp.get_default_memory_pool()
@@ -85,7 +85,7 @@ def test_resnet_agrees_and_its_batch_shrinks_to_fit(backend):
         pool.set_limit(size=pool.total_bytes() + 600_000)  # one image's patches take 150 kB
         assert_allclose(extract(resnet, images, 2), expected, atol=1e-3)
         with pytest.raises(MemoryError):
-            extract(resnet, np.zeros((1, 2048, 2048, 3), np.float32), 2)
+            extract(resnet, np.zeros((1, 2048, 2048, 3), np.uint8), 2)
     finally:
         pool.set_limit(size=0)
 
@@ -186,7 +186,7 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
     [
         (convolution._gather_patches, "y < height", "y < height - 1", "the ResNet's features"),
         (attention._energy_gradient, "] = to_query;", "] = to_query * (T)0.9;", "attend/0/query"),
-        (adam._update, "(T)0.999 * v[i] +", "", "update of"),
+        (adam._update, "(T)0.999 * second +", "", "update of"),
         (softmax._top_words, "k] = word;", "k] = (word + 1) % words;", "likeliest words"),
         (cells._lstm, "h[i] = state;", "h[i] = no_such_name;", "CompileException"),
     ],

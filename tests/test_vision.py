@@ -1,6 +1,7 @@
 import io
 import pickle
 import re
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -100,9 +101,33 @@ def test_the_fingerprint_follows_weights_and_preprocessing_but_not_paths():
     assert feature_fingerprint(VISION, "a") != feature_fingerprint(VISION, "b")
 
 
+def test_the_next_batch_is_read_while_the_resnet_works_and_bad_features_are_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPRO_CACHE", str(tmp_path))
+    monkeypatch.setattr(extraction, "IMAGES_PER_SHARD", 2)
+    monkeypatch.setattr(extraction, "IMAGES_PER_BATCH", 2)
+    paths = sorted(scenes_folder(20).glob("scenes/*"))[:4]
+    last_is_read, values = threading.Event(), [1.0, np.inf]
+
+    def read(path):
+        if path == paths[-1]:
+            last_is_read.set()
+        return path.read_bytes()
+
+    def resnet(extractor, batch):
+        assert last_is_read.wait(60)
+        return np.full((len(batch), 1, 1), values.pop(0))
+
+    monkeypatch.setattr(Extractor, "unrounded", resnet)
+    store, names = FeatureStore("shared"), {file_digest(path): path for path in paths}
+    with pytest.raises(InputError, match="not finite"):
+        fill_store(store, Extractor(VISION, None, Backend(CPU)), names, read)
+    assert [digest in store for digest in names] == [True, True, False, False]
+
+
 def test_runs_share_the_cache_and_a_damaged_shard_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("REPRO_CACHE", str(tmp_path))
     monkeypatch.setattr(extraction, "IMAGES_PER_SHARD", 8)
+    monkeypatch.setattr(extraction, "IMAGES_PER_BATCH", 4)
     names, reads = {file_digest(path): path for path in sorted(scenes_folder(20).glob("scenes/*"))}, []
 
     def fill(_=None):

@@ -46,9 +46,11 @@ _update = Kernel(
     T excess = max((T)1, sqrt(BLOCK_SUM(sum)) / limit);
     EACH(j, size) {{
         long long i = start + j;
-        T g = gradient[j] / excess;
-        T first = (T){BETA1} * m[i] + (T){1 - BETA1} * g, second = (T){BETA2} * v[i] + (T){1 - BETA2} * g * g;
-        values[i] -= rate * first / (sqrt(second) + (T){EPSILON});
+        T g = gradient[j], first = m[i], second = v[i], value = values[i];
+        g /= excess;
+        first = (T){BETA1} * first + (T){1 - BETA1} * g;
+        second = (T){BETA2} * second + (T){1 - BETA2} * g * g;
+        values[i] = value - rate * first / (sqrt(second) + (T){EPSILON});
         m[i] = first;
         v[i] = second;
     }}

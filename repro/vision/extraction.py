@@ -1,7 +1,8 @@
 """Fills the feature cache with whatever it lacks."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -19,12 +20,12 @@ from repro.processes import blas_threads, thread_pool
 from repro.progress import progress_bar
 from repro.settings import Vision
 from repro.store.provenance import precision
-from repro.vision.resnet import build_resnet, extract, normalise
+from repro.vision.resnet import build_resnet, extract
 from repro.vision.store import FeatureStore
 from repro.vision.weights import ARCHITECTURES, load_weights
 
-IMAGES_PER_SHARD = 256
 IMAGES_PER_BATCH = 32
+IMAGES_PER_SHARD = 8 * IMAGES_PER_BATCH
 STORED = "stored"  # stands for the weights' hash when features come from files
 
 
@@ -56,12 +57,14 @@ class Extractor:
     def resnet(self) -> Chain:
         return self.backend.place(build_resnet(load_weights(self.vision.architecture, self.weights)))
 
-    def unrounded(self, pixels: np.ndarray) -> np.ndarray:
-        return extract(self.resnet, normalise(pixels, self.resnet.caffe), self.vision.grid)
+    def unrounded(self, decoded: np.ndarray) -> np.ndarray:
+        return decoded if self.vision.features else extract(self.resnet, decoded, self.vision.grid)
 
     def __call__(self, decoded: Sequence[np.ndarray]) -> np.ndarray:
         """(N, regions, channels), rounded as the cache stores them."""
-        features = np.stack(decoded) if self.vision.features else self.unrounded(np.stack(decoded))
+        return self.rounded(self.unrounded(np.stack(decoded)))
+
+    def rounded(self, features: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             features = features.astype(storage_type(self.vision))
         if not np.isfinite(features).all():
@@ -90,7 +93,10 @@ def check_images(vision: Vision, names: Sequence[str], read: Callable[[str], byt
 def fill_store(
     store: FeatureStore, extractor: Extractor, names: Mapping[str, str], read: Callable[[str], bytes]
 ) -> None:
-    """`names` has an image's name for each content hash."""
+    """Extract the features that the store lacks. `names` has an image's name for each content hash.
+
+    While the device works on a batch, threads decode the next one, and round and save the last.
+    """
 
     def decode(digest: str) -> np.ndarray:
         raw = read(names[digest])
@@ -100,16 +106,28 @@ def fill_store(
             )
         return decode_input(raw, names[digest], extractor.vision)
 
-    with store.lock(), thread_pool(blas_threads()) as pool:
+    def decoded_batches(digests: Sequence[str]) -> Iterator[np.ndarray]:
+        ahead = pool.map(decode, digests[:IMAGES_PER_BATCH])
+        for start in range(IMAGES_PER_BATCH, len(digests) + IMAGES_PER_BATCH, IMAGES_PER_BATCH):
+            batch = ahead
+            ahead = pool.map(decode, digests[start : start + IMAGES_PER_BATCH])
+            yield np.stack(list(batch))
+
+    def save(shard: Sequence[str], features: Sequence[Future[np.ndarray]]) -> None:
+        store.add(shard, np.concatenate([batch.result() for batch in features]))
+
+    with store.lock(), thread_pool(blas_threads()) as pool, ThreadPoolExecutor(1) as writer:
         remove_unfinished(store.folder)
         store.refresh()  # another run may have done the work while we waited
         digests = [digest for digest in names if digest not in store]
+        batches = decoded_batches(digests)
+        saving = writer.submit(lambda: None)
         with progress_bar("extracting features", len(digests), "images") as advance:
             for start in range(0, len(digests), IMAGES_PER_SHARD):
-                shard = digests[start : start + IMAGES_PER_SHARD]
-                decoded = pool.map(decode, shard)  # runs ahead of the ResNet
                 features = []
-                while batch := list(islice(decoded, IMAGES_PER_BATCH)):
-                    features.append(extractor(batch))
+                for batch in islice(batches, IMAGES_PER_SHARD // IMAGES_PER_BATCH):
+                    features.append(writer.submit(extractor.rounded, extractor.unrounded(batch)))
                     advance(len(batch))
-                store.add(shard, np.concatenate(features))
+                saving.result()
+                saving = writer.submit(save, digests[start : start + IMAGES_PER_SHARD], features)
+            saving.result()

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from repro.framework import Array, Chain, chainer, to_host
+from repro.framework import Array, Chain, array_module, chainer, to_host
 from repro.models.resnet import ResNet
 from repro.processes import blas, blas_threads
 from repro.vision.weights import Weights, torchvision_name
@@ -15,10 +15,8 @@ IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 def build_resnet(weights: Weights) -> ResNet:
-    resnet, serializer = (
-        ResNet(*weights.architecture, weights.caffe),
-        chainer.serializers.DictionarySerializer(),
-    )
+    resnet = ResNet(*weights.architecture, weights.caffe)
+    serializer = chainer.serializers.DictionarySerializer()
     serializer.save(resnet)
     # A file need not have the batch counts or the first convolution's bias, which then stay 0.
     arrays = {
@@ -28,21 +26,29 @@ def build_resnet(weights: Weights) -> ResNet:
     return resnet
 
 
-def normalise(pixels: np.ndarray, caffe: bool) -> np.ndarray:
-    """RGB bytes (..., 3) to the floats that the weights were trained on."""
+def normalise(pixels: Array, caffe: bool) -> Array:
+    """Convert RGB bytes (..., 3) to the floats that the weights were trained on, on their own device."""
+    put = array_module(pixels).asarray
     x = pixels.astype(np.float32)
-    return x[..., ::-1] - CAFFE_MEAN_BGR if caffe else (x / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
+    if caffe:
+        return x[..., ::-1] - put(CAFFE_MEAN_BGR)
+    return (x / 255 - put(IMAGENET_MEAN)) / put(IMAGENET_DEVIATION)
 
 
 def extract(resnet: Chain, images: Array, grid: int) -> np.ndarray:
-    """Run the ResNet in the pieces that suit its device, with the result on the host."""
+    """Run the ResNet on RGB bytes or normalised floats, in the pieces that suit its device."""
+
+    def features(piece: Array) -> np.ndarray:
+        x = resnet.xp.asarray(piece)
+        return to_host(resnet(normalise(x, resnet.caffe) if x.dtype == np.uint8 else x, grid))
+
     if resnet.xp is np:
         # An image for each thread keeps activations in the cache and spreads the work between the
         # products too. It also makes an image's features independent of its neighbours, bit for bit.
         with ThreadPoolExecutor(blas_threads()) as pool, blas().limit(limits=1):
-            return np.concatenate(list(pool.map(lambda image: resnet(image[None], grid), images)))
+            return np.concatenate(list(pool.map(features, images[:, None])))
     try:
-        return to_host(resnet(resnet.xp.asarray(images), grid))
+        return features(images)
     except MemoryError:
         if len(images) == 1:
             raise
