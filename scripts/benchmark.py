@@ -2,125 +2,124 @@
 """Times the fused code ("ours") and the PyTorch peer in turn, on the same inputs, in float32.
 
 Needs PyTorch: pip install -e '.[benchmark]'. Run it with nothing else running.
+
+With --host, it times only the host's part of an update on a GPU: real CuPy, on a simulated device whose
+launches run nothing. That needs g++ and pip install -e '.[simulated-gpu]', and no GPU.
 """
 
 import argparse
+import importlib
 import json
+import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
-import numpy as np
 from peer import workloads as W
 
-from repro.backend import Backend
 from repro.errors import InputError
-from repro.framework import Device, chainer, choose_device
-from repro.models.cycle_attn import CycleAttn, Sizes, Texts
-from repro.models.show_and_tell import ShowAndTell
-from repro.ops.backend import FusedBackend
-from repro.training.beam import beam_search
-from repro.vision.resnet import build_resnet, extract
-from repro.vision.weights import load_weights
 
-Step = Callable[[int], object]
 SETTLE_SECONDS = 0.3  # each library's threads spin for a while after their work, which would slow the other
+HOST_UPDATES = 10 * W.BATCHES  # in a round
+Timings = Iterator[tuple[str, dict[str, float]]]
 
 
-def token_train(backend: Backend) -> Step:
-    network = backend.place(ShowAndTell(W.TOKEN_WORDS, W.CHANNELS, W.HIDDEN, np.random.default_rng(0)))
-    adam = backend.adam(network, 1e-3, 1.0)
-    batches = [(network.xp.asarray(features), captions) for features, captions in W.token_batches()]
-    return lambda i: adam.update(network, *batches[i % len(batches)])
+def chosen(names: list[str], workloads: Mapping[str, object]) -> list[str]:
+    if unknown := set(names) - set(workloads):
+        raise InputError(f"there is no workload {min(unknown)}. Choose from {', '.join(workloads)}.")
+    return names or list(workloads)
 
 
-def token_beam(backend: Backend) -> Step:
-    network = backend.place(ShowAndTell(W.TOKEN_WORDS, W.CHANNELS, W.HIDDEN, np.random.default_rng(0)))
-    features = network.xp.asarray(W.beam_features())
-
-    def step(_: int) -> object:
-        with chainer.no_backprop_mode():  # no token has the id -1, so nothing ends early
-            return beam_search(network.stepper(features), W.START, -1, W.BEAM_WIDTH, W.BEAM_STEPS + 1)
-
-    return step
-
-
-def cycle_train(backend: Backend) -> Step:
-    random, english = np.random.default_rng(0), W.CYCLE_EN_WORDS
-    sizes = Sizes(W.CHANNELS, W.HIDDEN, W.HIDDEN, W.HIDDEN, W.CYCLE_DE_WORDS, english, english)
-    network = backend.place(CycleAttn(sizes, 0.5, random, english_mode="literal"))
-    adam = backend.adam(network, 4e-4, 5.0)
-    batches = [(network.xp.asarray(grid), Texts(de, en, en)) for grid, en, de in W.cycle_batches()]
-    return lambda i: adam.update(lambda: network.objective(network(*batches[i % len(batches)], random)))
-
-
-def resnet(backend: Backend, architecture: str, count: int, size: int) -> Step:
-    network = backend.place(build_resnet(load_weights(architecture, None)))
-    images = network.xp.asarray(np.ascontiguousarray(W.resnet_images(count, size).transpose(0, 2, 3, 1)))
-    return lambda _: extract(network, images, grid=1)
-
-
-WORKLOADS: dict[str, Callable[[Backend], Step]] = {
-    "token_train": token_train,
-    "token_beam": token_beam,
-    "cycle_train": cycle_train,
-    "resnet50": lambda backend: resnet(backend, "resnet50", 16, 224),
-    "resnet152": lambda backend: resnet(backend, "resnet152", 4, 450),
-}
-
-
-def medians(name: str, device: Device, rounds: int, stock: bool) -> dict[str, float]:
-    """Each side takes the workload's batches in turn. The first round warms up, and is not counted."""
-    import torch
-    from peer import torch_peer
-
-    torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
-    where = "cpu" if device.gpu is None else f"cuda:{device.gpu}"
-    steps = {"ours": WORKLOADS[name](FusedBackend(device)), "peer": torch_peer.WORKLOADS[name](where)}
-    if stock:
-        steps["stock"] = WORKLOADS[name](Backend(device))
+def medians(
+    steps: Mapping[str, Callable[[int], object]], count: int, rounds: int, wait: Callable[[], None]
+) -> dict[str, float]:
+    """Each side takes `count` steps in turn. The first round warms up, and is not counted."""
     times: dict[str, list[float]] = {side: [] for side in steps}
-    for round in range(1 + rounds):
+    for _ in range(1 + rounds):
         for side, step in steps.items():
             time.sleep(SETTLE_SECONDS)
-            for i in range(W.BATCHES if name.endswith("train") else 2):
+            for i in range(count):
                 began = time.perf_counter()
                 step(i)
-                device.synchronize()
-                times[side] += [time.perf_counter() - began] * (round > 0)
-    return {side: statistics.median(seconds) for side, seconds in times.items()}
+                wait()
+                times[side].append(time.perf_counter() - began)
+    return {side: statistics.median(seconds[count:]) for side, seconds in times.items()}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+def beside_the_peer(arguments: argparse.Namespace) -> Timings:
+    import torch
+    from peer import ours, torch_peer
+
+    from repro.backend import Backend
+    from repro.framework import choose_device
+    from repro.ops.backend import FusedBackend
+
+    device = choose_device(arguments.device)
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    for name in chosen(arguments.workloads, ours.WORKLOADS):
+        torch.manual_seed(0)
+        steps = {
+            "ours": ours.WORKLOADS[name](FusedBackend(device)),
+            "peer": torch_peer.WORKLOADS[name]("cpu" if device.gpu is None else f"cuda:{device.gpu}"),
+        }
+        if arguments.stock:
+            steps["stock"] = ours.WORKLOADS[name](Backend(device))
+        count = W.BATCHES if name.endswith("train") else 2
+        if device.gpu is not None:
+            count *= 4  # its steps are short, and the first after a pause is slow
+        yield name, medians(steps, count, arguments.rounds, device.synchronize)
+
+
+def on_the_host(arguments: argparse.Namespace) -> Timings:
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    simulated = importlib.import_module("tests.simulated_gpu.device")  # before anything imports CuPy
+    vars(simulated)["dry"] = True
+    from peer import ours
+
+    from repro.framework import Device
+    from repro.ops.backend import FusedBackend
+
+    for name in chosen(arguments.workloads, ours.UPDATES):
+        step = ours.UPDATES[name](FusedBackend(Device(0)))
+        yield name, medians({"ours": step}, HOST_UPDATES, arguments.rounds, wait=lambda: None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "workloads", nargs="*", metavar="WORKLOAD", help="see docs/performance.md; default: all"
+    )
     parser.add_argument("--device", default="auto", help="auto, cpu, gpu or gpu:N")
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 101), metavar="N")
     parser.add_argument("--stock", action="store_true", help="time stock Chainer too")
+    parser.add_argument("--host", action="store_true", help="time the host's part of GPU updates")
     parser.add_argument(
         "--json", action="store_true", help='print {workload: {"ours": seconds, "peer": seconds}}'
     )
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {min(unknown)}")
     results = {}
     try:
-        device = choose_device(arguments.device)
-        for name in arguments.workloads or WORKLOADS:
-            results[name] = found = medians(name, device, arguments.rounds, arguments.stock)
-            times = ", ".join(f"{side} {seconds:.4f} s" for side, seconds in found.items())
-            line = f"{name:12} {times}, ours / peer {found['ours'] / found['peer']:.2f}"
+        for name, found in on_the_host(arguments) if arguments.host else beside_the_peer(arguments):
+            results[name] = found
+            line = f"{name:12} " + ", ".join(f"{side} {seconds:.4f} s" for side, seconds in found.items())
+            if "peer" in found:
+                line += f", ours / peer {found['ours'] / found['peer']:.2f}"
             print(line, file=sys.stderr if arguments.json else sys.stdout, flush=True)
     except InputError as error:
         parser.error(str(error))
     except ModuleNotFoundError as error:
-        parser.error(f"{error}. Install the peer with pip install -e '.[benchmark]' in the checkout.")
+        extra = "simulated-gpu" if arguments.host else "benchmark"
+        parser.error(f"{error}. Run pip install -e '.[{extra}]' in the checkout.")
     if arguments.json:
-        print(json.dumps(results))
-    return 0
+        print(json.dumps(results), flush=True)
+    if arguments.host:
+        os._exit(0)  # at shutdown, CuPy would call the simulated device's functions after they are gone
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,5 +1,6 @@
-"""Packs what gpu_check.sh needs on a machine with no network: Chainer and small wheels, but no Java."""
+"""Packs what gpu_check.sh needs on a machine with no network: Chainer, small wheels and the commit."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import tomllib
 import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
+
+from repro.store.source import source
 
 ROOT = Path(__file__).resolve().parents[1]
 LIMIT = 62 << 20  # with the checkout, 64 MiB
@@ -38,6 +41,7 @@ def main(folder: Path, version: str) -> int:
             stale.unlink()
         shutil.copytree(name, folder, dirs_exist_ok=True)
     with zipfile.ZipFile(folder / "sources.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("source.json", json.dumps(source()))
         for package in map(distribution, REPACKED):
             for file in package.files or ():
                 if file.suffix == ".py" or file.name == "METADATA":

@@ -1,4 +1,4 @@
-"""The steps of gpu_check.sh. Each has its own time limit, and the JSON is written again after each."""
+"""The steps of gpu_check.sh. They share one deadline, and the JSON is written again after each."""
 
 import json
 import os
@@ -18,47 +18,57 @@ WITHOUT_JAVA = ["--set", "score.protocol=plain", "--set", 'score.metrics=["cider
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 
 
-def steps(device: str, scratch: str) -> dict[str, tuple[int, list[str]]]:
-    """Each one's seconds and arguments. The seconds add up to under 9 minutes."""
+def steps(device: str, scratch: str) -> dict[str, list[str]]:
+    """Each step's arguments to Python. Those that tell the most come first."""
     rehearsal = device == "cpu"  # which proves the bundle, so the heavy steps shrink
-    on_device, full_size = ["--device", device], "scripts/full_size.py"
+    on_device = ["--device", device]
     short = [*on_device, *WITHOUT_JAVA, "--ops", "fused", "--set", "train.epochs=3"]
     benchmark = ["scripts/benchmark.py", "--json", "--stock", "--rounds", "2", *on_device]
+    oracle_tests = map(str, sorted(Path("tests").glob("test_oracle_*.py")))
     return {
-        "numpy_against_cupy": (90, [*PYTEST, "tests/test_gpu.py", "tests/test_fused_ops.py"]),
-        "oracle": (30, [*PYTEST, "-m", "oracle", *map(str, sorted(Path("tests").glob("test_oracle_*.py")))]),
-        "self_check": (45, [full_size, "self-check", *on_device]),
-        "demo": (65, ["-m", "repro", "run", "demo", *short, "--jobs", "2", "--out", scratch]),
-        "kill_and_resume": (105, ["scripts/check_resume.py", "--kills", "1", *short]),
-        "benchmark": (80, [*benchmark, *["token_train"] * rehearsal]),
-        "projection": (120, [full_size, "project", *on_device, "--share", "0.0005" if rehearsal else "0.1"]),
+        "self_check": ["scripts/full_size.py", "self-check", *on_device],
+        "benchmark": [*benchmark, "token_train"] if rehearsal else benchmark,
+        "demo": ["-m", "repro", "run", "demo", *short, "--jobs", "2", "--out", scratch],
+        "projection": [
+            "scripts/full_size.py",
+            "project",
+            *on_device,
+            "--share",
+            "0.0005" if rehearsal else "0.1",
+        ],
+        "numpy_against_cupy": [*PYTEST, "tests/test_gpu.py", "tests/test_fused_ops.py"],
+        "oracle": [*PYTEST, "-m", "oracle", *oracle_tests],
+        "kill_and_resume": ["scripts/check_resume.py", "--kills", "1", *short],
     }
 
 
-def run_step(arguments: list[str], limit: int) -> dict[str, Any]:
+def run_step(arguments: list[str], deadline: float) -> dict[str, Any]:
+    """Run Python until the deadline on the monotonic clock. Return the step's entry in the JSON file."""
     began = time.monotonic()
+    if began >= deadline:
+        return {"ok": False, "seconds": 0, "output": "not run: out of time"}
+    command = [sys.executable, "-u", *arguments]
     try:
-        done = subprocess.run(
-            [sys.executable, "-u", *arguments], capture_output=True, text=True, timeout=limit, check=False
-        )
+        done = subprocess.run(command, capture_output=True, text=True, timeout=deadline - began, check=False)
     except subprocess.TimeoutExpired as late:
+        tails = [(part or b"").decode(errors="replace")[-3000:] for part in (late.stdout, late.stderr)]
         return {
             "ok": False,
-            "seconds": limit,
-            "output": "out of time\n"
-            + "\n".join(
-                (part or b"").decode(errors="replace")[-3000:] for part in (late.stdout, late.stderr)
-            ),
+            "seconds": round(deadline - began, 1),
+            "output": "\n".join(["out of time", *tails]),
         }
     result: dict[str, Any] = {"ok": done.returncode == 0, "seconds": round(time.monotonic() - began, 1)}
     if not result["ok"]:
-        return result | {"output": (done.stdout + done.stderr)[-6000:]}
-    if done.stdout.startswith("{"):
-        return result | {"result": json.loads(done.stdout)}
-    return result | ({"output": done.stdout.splitlines()[-1]} if {"pytest", "--kills"} & {*arguments} else {})
+        result["output"] = (done.stdout + done.stderr)[-6000:]
+    elif done.stdout.startswith("{"):
+        result["result"] = json.loads(done.stdout)
+    elif {"pytest", "--kills"} & {*arguments}:
+        result["output"] = done.stdout.splitlines()[-1]
+    return result
 
 
-def main(target: str, device: str) -> int:
+def main(target: str, device: str, seconds: str) -> int:
+    deadline = time.monotonic() + int(seconds)
     try:
         gpu_name = choose_device(device).gpu_name()
     except InputError as error:
@@ -69,10 +79,11 @@ def main(target: str, device: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(REPRO_TEST_DEVICE=device, REPRO_CACHE=f"{scratch}/cache", HF_HUB_OFFLINE="1")
         report |= {"device": device, "steps": {}}
-        for name, (limit, arguments) in steps(device, scratch).items():
-            report["steps"][name] = result = run_step(arguments, limit)
+        for name, arguments in steps(device, scratch).items():
+            report["steps"][name] = result = run_step(arguments, deadline)
             write_json(Path(target), report)
-            print(f"{name}: {'ok' if result['ok'] else 'FAILED'} ({result['seconds']} s)", flush=True)
+            outcome = "ok" if result["ok"] else "out of time" if time.monotonic() >= deadline else "FAILED"
+            print(f"{name}: {outcome} ({result['seconds']} s)", flush=True)
     return int(not all(result["ok"] for result in report["steps"].values()))
 
 

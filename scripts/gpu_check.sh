@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Does all that needs a real GPU in under 9 minutes, with no network, and writes one JSON file.
-#   scripts/gpu_check.sh [FILE.json [DEVICE]]   DEVICE is gpu; cpu rehearses
-#   scripts/gpu_check.sh --bundle [VERSION]     packs .bundle/ for an offline Linux machine with that Python
+# Does all that needs a real GPU, with no network, and writes one JSON file.
+#   scripts/gpu_check.sh [FILE.json [DEVICE [SECONDS]]]   DEVICE is gpu; cpu rehearses. It ends after SECONDS (540)
+#   scripts/gpu_check.sh --bundle [VERSION]               packs .bundle/ for an offline Linux machine with that Python
 # The machine's own Python ($PYTHON, or python3) must have NumPy, CuPy and PyTorch.
 set -euo pipefail
 # shellcheck source=scripts/environment.sh
@@ -17,6 +17,8 @@ if [ "${1:-}" = --bundle ]; then
 fi
 
 target=$(realpath -m "${1:-gpu_check.json}")
+seconds=${3:-540}
+[[ $seconds =~ ^[0-9]+$ ]] || fail "SECONDS should be a whole number, and is $seconds."
 python=${PYTHON:-python3}
 export PYTHONPATH=$root
 if [ -d "$bundle" ]; then
@@ -24,6 +26,8 @@ if [ -d "$bundle" ]; then
 for path in glob.glob(glob.escape(sys.argv[1]) + "/*"):
     zipfile.ZipFile(path).extractall(sys.argv[2])' "$bundle" "$scratch"
     PYTHONPATH=$root:$scratch
+    # A copy without .git still names its commit.
+    if [ ! -e "$root/.git" ] && [ -f "$scratch/source.json" ]; then cp "$scratch/source.json" "$root/repro/"; fi
 fi
 cd "$root"
-"$python" scripts/gpu_check.py "$target" "${2:-gpu}"
+"$python" scripts/gpu_check.py "$target" "${2:-gpu}" "$seconds"

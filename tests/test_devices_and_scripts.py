@@ -4,6 +4,7 @@ import os
 import runpy
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -111,10 +112,12 @@ def test_the_script_installs_again_only_when_a_copy_hides_the_checkout(tmp_path)
     assert installs()
 
 
-def test_the_gpu_check_keeps_the_output_of_a_step_that_ran_out_of_time():
+def test_the_gpu_check_has_one_deadline_and_keeps_the_output_of_the_step_that_met_it():
     step = runpy.run_path(SCRIPTS / "gpu_check.py")["run_step"]
-    result = step(["-c", "import time; print('so far'); time.sleep(60)"], 2)
+    deadline = time.monotonic() + 2
+    result = step(["-c", "import time; print('so far'); time.sleep(60)"], deadline)
     assert not result["ok"] and "out of time\nso far" in result["output"]
+    assert step(["-c", "pass"], deadline) == {"ok": False, "seconds": 0, "output": "not run: out of time"}
 
 
 def test_the_demo_from_another_folder(tmp_path):
