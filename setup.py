@@ -9,10 +9,10 @@ setup(
         *find_namespace_packages(include=["repro", "repro.*"], exclude=["*__pycache__*"]),
         CONFIGS,
         f"{CONFIGS}.demo",
+        f"{CONFIGS}.departures",
         f"{CONFIGS}.reported",
         f"{CONFIGS}.sources",
-        "repro.docs",
     ],
-    package_dir={"repro": "repro", CONFIGS: "original_configs", "repro.docs": "docs"},
-    package_data={"": ["*.toml", "*.jinja", "CHAINER_LICENSE", "source.json", "departures.md"]},
+    package_dir={"repro": "repro", CONFIGS: "original_configs"},
+    package_data={"": ["*.toml", "*.jinja", "CHAINER_LICENSE", "source.json"]},
 )

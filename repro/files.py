@@ -31,10 +31,6 @@ def configs_folder() -> Path:
     return _shipped("original_configs")
 
 
-def departures_page() -> Path:
-    return _shipped("docs") / "departures.md"
-
-
 def nearest_existing(path: Path) -> Path:
     return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
 

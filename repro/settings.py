@@ -121,12 +121,19 @@ def is_path(key: str) -> bool:
     return key.startswith("data.captions.") or key in PATH_SETTINGS
 
 
+def leads_outside(path: str) -> bool:
+    """Whether the text is an absolute path in any system's spelling, or climbs out of its folder."""
+    return bool(
+        re.match(r"\s*([/\\~]|[A-Za-z]:[/\\]|file:|\$\{?\w+\}?/|%\w+%|(.*[/\\])?\.\.([/\\]|$))", path)
+    )
+
+
 def without_paths(value: Any, key: str = "") -> Any:
     """Settings that can be published: a path that may lead out of the data folder gives way to its key."""
     if isinstance(value, dict):
         return {name: without_paths(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
     is_file = key == "vision.weights" and "/" in value and not is_hub_name(value)
-    return f"({key})" if is_file or (is_path(key) and value.startswith(("/", "~", ".."))) else value
+    return f"({key})" if is_file or (is_path(key) and leads_outside(value)) else value
 
 
 def is_hub_name(weights: str) -> bool:

@@ -45,7 +45,7 @@ def backend(ops):
 @pytest.fixture
 def without_figures(monkeypatch):
     """Drawing takes as long as a tiny run's training."""
-    monkeypatch.setattr("repro.report.drawing.write_figures", lambda *arguments: {"scores.svg": b"<svg/>"})
+    monkeypatch.setattr("repro.report.writing.svg_plots", lambda *arguments: {})
 
 
 class Oracle:

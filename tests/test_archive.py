@@ -3,6 +3,7 @@ import re
 import shlex
 import shutil
 import zipfile
+from pathlib import Path
 
 import bagit
 import pytest
@@ -11,13 +12,15 @@ from safetensors.numpy import save_file
 from repro.data.scenes import scenes_folder
 from repro.report.readme import seed_ranges
 from repro.store import bag as bag_module
-from repro.store import provenance, scrubbing
+from repro.store import provenance
 from repro.store.bag import write_bag
+from repro.store.publishing import public_command
 from repro.store.source import Source
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
 from tests.support import TINY_TOKENS, load, resealed, run_cli, save, sets
 
 ROW = "rows/en/seed-0"
+FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"
 
 
 @pytest.fixture(scope="module")
@@ -52,25 +55,25 @@ def test_verify_says_whether_it_scored_afresh(archive, tokens_run, tmp_path):
 
 
 def test_verify_names_changed_missing_and_extra_files(bag, tmp_path):
-    (bag / "data/log.txt").write_text("edited")
+    (bag / "data/table1.md").write_text("edited")
     (bag / "data/splits.json").unlink()
     (bag / "data/extra.txt").write_text("")
     result = run_cli("verify", path := shutil.make_archive(tmp_path / "edited", "zip", bag.parent))
     assert result.code == 1
     assert all(
         p in result.err
-        for p in ("data/log.txt has changed", "data/splits.json is missing", "data/extra.txt is extra")
+        for p in ("data/table1.md has changed", "data/splits.json is missing", "data/extra.txt is extra")
     )
     run_cli("compare", path).refuses("not as it was archived")
 
 
-def rebagged(bag, readme=""):
+def rebagged(bag):
     payload = {
         path.relative_to(bag / "data").as_posix(): path
         for path in (bag / "data").rglob("*")
         if path.is_file()
     }
-    write_bag(bag.parent / "forged.zip", bag.name, payload, readme)
+    write_bag(bag.parent / "forged.zip", bag.name, payload, "# Forged")
     return bag.parent / "forged.zip"
 
 
@@ -80,10 +83,9 @@ def rebagged(bag, readme=""):
         ("table1.json", '"verdict": "not comparable"', '"verdict": "consistent"'),
         ("table1.json", '"ours": 0.', '"ours": 1.'),
         ("table1.json", '"comparable": false,', ""),
-        ("table1.md", "0.651", "0.551"),
-        ("table1.tex", "0.651", "0.551"),
-        ("report.html", "(0.651)", "(0.551)"),
-        ("table1.json", "2 comparisons", "3 comparisons"),
+        ("table1.json", '"reported": 0.651', '"reported": 0.551'),
+        ("table1.json", '"parameters": ', '"parameters": 1'),
+        ("table1.json", '"test_images": 12', '"test_images": 1200'),
         (f"{ROW}/test.en.json", '"caption": "', '"caption": "better '),
     ],
 )
@@ -92,6 +94,17 @@ def test_verify_catches_an_edit_under_new_hashes(bag, name, old, new):
     path.write_text(path.read_text(encoding="utf-8").replace(old, new, 1), encoding="utf-8")
     result = run_cli("verify", rebagged(bag))
     assert result.code == 1 and name.rpartition("/")[2] in result.err
+
+
+def test_pages_are_not_parsed_and_are_rendered_afresh(tokens_run, archive, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    for name in "table1.md", "table1.tex", "report.html":
+        (run / name).write_text("0.999")
+    table = load(run / "table1.json")
+    save(run / "table1.json", table | {"headline": ["In other words."]})
+    assert run_cli("verify", run).code == 0
+    run_cli("archive", run, "-o", tmp_path / "a.zip")
+    assert (tmp_path / "a.zip").read_bytes() == archive.read_bytes()
 
 
 def test_only_the_data_shows_forged_statistics(tokens_run, tmp_path):
@@ -123,10 +136,34 @@ def test_unsafe_zips_are_refused(name, size, phrase, tmp_path, monkeypatch):
         run_cli(command, tmp_path / "bad.zip").refuses(phrase)
 
 
-def test_a_file_that_is_no_zip_is_neither_read_nor_replaced(tokens_run, tmp_path):
+def test_a_file_that_is_no_zip_is_not_read(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     run_cli("verify", tmp_path / "notes.txt").refuses("neither a run folder nor a whole zip")
-    run_cli("archive", tokens_run, "-o", tmp_path / "notes.txt").refuses("left alone")
+
+
+def test_only_an_archive_that_repro_made_is_replaced(tokens_run, archive, bag, tmp_path, without_figures):
+    mine = tmp_path / "mine"
+    mine.mkdir()
+    (mine / "notes.txt").write_text("mine")
+    shutil.copy(tokens_run / ROW / "checkpoint.npz", mine)
+    with zipfile.ZipFile(mine / "photos.zip", "w") as file:
+        file.writestr("photos/1.jpg", "a photograph")
+    with zipfile.ZipFile(shutil.copy(archive, mine / "added-to.zip"), "a") as file:
+        file.writestr(f"{bag.name}/notes.txt", "mine")
+    (bag / "README.md").write_text("My own words")
+    shutil.make_archive(mine / "edited", "zip", bag.parent)
+    (mine / "link.zip").symlink_to(archive)
+    for path in mine.iterdir():
+        before = path.read_bytes()
+        run_cli("archive", tokens_run, "-o", path).refuses("left alone")
+        assert path.read_bytes() == before
+    run_cli("archive", tokens_run, "-o", mine).refuses("left alone")
+
+    ours = Path(shutil.copy(FORMAT_1 / "archive.zip", tmp_path / "ours.zip"))
+    run_cli("archive", tmp_path / "no run", "-o", ours).refuses("not a run")
+    assert ours.read_bytes() == (FORMAT_1 / "archive.zip").read_bytes()
+    assert run_cli("archive", tokens_run, "-o", ours).code == 0
+    assert f"{bag.name}/README.md" in zipfile.ZipFile(ours).namelist()
 
 
 def test_planted_markers_appear_nowhere(tmp_path, monkeypatch):
@@ -177,7 +214,6 @@ def test_planted_markers_appear_nowhere(tmp_path, monkeypatch):
         assert [
             name for name in file.namelist() if b"marker" in (name.encode() + file.read(name)).lower()
         ] == []
-        assert b"epoch 2: words loss" in file.read("mine/data/log.txt")
         assert b"run RECIPE --device cpu" in file.read("mine/data/report.html")
         assert b"--data DATA --out OUT" in file.read("mine/data/report.html")
         assert b"--set vision.weights=PATH" in file.read("mine/README.md")
@@ -185,40 +221,14 @@ def test_planted_markers_appear_nowhere(tmp_path, monkeypatch):
     assert run_cli("compare", "a.zip").code == 0
 
 
-@pytest.mark.parametrize(
-    ("line", "shown"),
-    [
-        ("cycle-attn, seed 0: with timm/resnet50.a1_in1k; see docs/departures.md", None),
-        ("en+jp, seed 1: 12 of 40 updates, 1 / 2, on gpu:0", None),
-        ("into /home/Doe, J/my data: disk full", "into [removed]: disk full"),
-        (
-            "its log is /a b/cycle-attn/workers/en.0.txt, which",
-            "its log is [removed]/workers/en.0.txt, which",
-        ),
-        ('File "/opt/my env/repro/ops/adam.py", line 3', 'File "[removed]/ops/adam.py", line 3'),
-        ("mine/x/cycle-attn is in ~/work", "OUT/cycle-attn is in [removed]"),
-        ("photos/1.jpg, of the photos", "DATA/1.jpg, of the photos"),
-        ("ada on node7.example.org has hf_0123456789", "[removed] on [removed] has [removed]"),
-        ("from https://me:pw@example.org/a.zip", "from https://[removed]@example.org/a.zip"),
-        ("*** JOB 5 ON node9 CANCELLED AT", "*** JOB 5 ON [removed] CANCELLED AT"),
-    ],
-)
-def test_only_what_is_private_is_removed(line, shown, monkeypatch):
-    for name, value in ("SLURM_JOB_NAME", "cycle-attn"), ("USER", "ada"), ("HF_TOKEN", "hf_0123456789"):
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr(scrubbing.platform, "node", lambda: "node7.example.org")
-    command = ["repro", "run", "cycle-attn", "--data", "photos/", "--out=mine/x"]
-    assert scrubbing.scrub_text(line, [command]) == (shown or line)
-
-
 def test_a_command_keeps_its_shape():
     given = (
         "repro run all --yes a.toml --data=/d --seeds 1-2 --set train.epochs=3 --set vision.weights=timm/a "
         "--set data.captions.en=/x --slurm account=lab gpus=1 exclusive --out o"
     )
-    assert " ".join(scrubbing.scrub_command(given.split())) == (
-        "repro run all --yes RECIPE --data DATA --seeds 1-2 --set train.epochs=3 --set vision.weights=timm/a "
-        "--set data.captions.en=PATH --slurm account=ACCOUNT gpus=1 exclusive --out OUT"
+    assert " ".join(public_command(given.split())) == (
+        "repro run all --yes RECIPE --data DATA --seeds 1-2 --set train.epochs=3 --set vision.weights=PATH "
+        "--set data.captions.en=PATH --slurm OPTION gpus=1 exclusive --out OUT"
     )
 
 
@@ -231,24 +241,3 @@ def test_the_readmes_commands_give_the_table_again(bag, monkeypatch):
     assert [run_cli(*shlex.split(command)).code for command in commands] == [0, 0, 0]
     assert load(bag.parent / "rerun" / bag.name / "table1.json") == load(bag / "data/table1.json")
     assert list(seed_ranges([0, 1, 3, 5, 6])) == ["2", "3-3", "5-6"]
-
-
-def test_a_readme_with_another_headline_fails(bag):
-    readme = (bag / "README.md").read_text(encoding="utf-8").replace("2 are ", "2 are supported, and 0 are ")
-    result = run_cli("verify", rebagged(bag, readme))
-    assert result.code == 1 and "README.md: the headline" in result.err
-
-
-def test_the_log_has_the_device_and_the_preflight(bag):
-    log = (bag / "data/log.txt").read_text()
-    assert all(text in log for text in ("device: CPU", "ops: fused equals", "disk: needs", "% of the run's"))
-
-
-def test_changed_code_is_said_and_its_diff_kept(tmp_path, monkeypatch, without_figures):
-    monkeypatch.setattr(provenance, "_source", lambda: Source("c0de", "a" * 40 + "-dirty", "+ a change\n"))
-    run_cli("run", *TINY_TOKENS, "--rows", "en", "--out", tmp_path)
-    run_cli("archive", tmp_path / "artificial-tokens-demo", "-o", tmp_path / "a.zip")
-    assert "code: commit aaaaaaaaaaaa with changed code" in run_cli("verify", tmp_path / "a.zip").out
-    with zipfile.ZipFile(tmp_path / "a.zip") as file:
-        assert file.read("artificial-tokens-demo/data/changes.diff") == b"+ a change\n"
-        assert b"git -C source apply" in file.read("artificial-tokens-demo/README.md")

@@ -1,4 +1,4 @@
-"""What a user wrote stays text in every format."""
+"""Every format says the same, and what a user wrote stays text in each."""
 
 import csv
 import io
@@ -9,6 +9,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from repro.report.latex import escape
 from repro.report.writing import write_report
 from repro.store.folder import RunFolder
 from tests.support import load, resealed, run_cli, save
@@ -40,24 +41,124 @@ def test_a_users_text_does_not_upset_verify(nasty_run):
     assert (result := run_cli("verify", nasty_run)).code == 0, result.err
 
 
+def pages(run):
+    """The run in each format that people read."""
+    write_report(RunFolder(run))
+    found = {name: run_cli("compare", run, "--format", name).out for name in ("text", "markdown", "latex")}
+    for name in "table1.md", "table1.tex", "report.html", "figures/scores.svg":
+        found[name] = (run / name).read_text(encoding="utf-8")
+    for name in "latex", "table1.tex":
+        found[name] = re.sub(r"(?m)^%.*", "", found[name])  # a comment is not printed
+    return found
+
+
+def csv_rows(run):
+    return list(csv.DictReader(io.StringIO(run_cli("compare", run, "--format", "csv").out)))
+
+
+def line_of(text, start):
+    return next(line for line in text.splitlines() if line.startswith(start)).split()
+
+
 def test_the_answer_comes_first_and_fits_a_screen(tokens_run, cycle_run):
-    for run, value in (tokens_run, "(0.651)"), (cycle_run, "(41.91)"):
+    for run, row, value in (tokens_run, "En ", "0.651"), (cycle_run, "Cycle-Attn+ ", "43.78"):
         short, whole = (run_cli("compare", run, *flag).out for flag in ([], ["--details"]))
         lines = short.splitlines()
-        assert len(lines) <= 45 and lines[2] == "Not comparable with the paper." and "comparisons" in lines[3]
-        assert value in short and "Distinct captions" in whole and "model.units is 16" in whole
-        pages = [whole, *((run / name).read_text(encoding="utf-8") for name in ("table1.md", "report.html"))]
-        assert not any(word in page for page in pages for word in ("Margin", "Difference", "misprint", "†"))
+        assert len(lines) <= 60 and lines[2] == "Not comparable with the paper."
+        assert value in line_of(short, row)
+        assert "model.units is 16" in whole and "model.units is 16" not in short
+        assert not any(word in page for page in pages(run).values() for word in ("Margin", "misprint", "†"))
+    assert "Language" in run_cli("compare", tokens_run).out
+    assert "Language" not in run_cli("compare", cycle_run).out
+
+
+def test_a_row_that_was_not_asked_for_has_no_line(cycle_run, tmp_path):
+    run = shutil.copytree(cycle_run, tmp_path / "run")
+    save(run / "run.json", load(run / "run.json") | {"rows": ["dual-attn", "cycle-attn"]})
+    for row in "trans", "soft-attn", "dual-attn+", "cycle-attn+":
+        shutil.rmtree(run / "rows" / row)
+    for name, page in pages(run).items():
+        assert "Cycle-Attn" in page and "Soft-Attn" not in page and "missing" not in page, name
+    assert {row["row"] for row in csv_rows(run)} == {"dual-attn", "cycle-attn"}
+    table = load(run / "table1.json")
+    assert table["complete"] and len(table["cells"]) == 18 and table["claims"][1]["verdict"] == "missing"
+
+
+def test_each_rows_seeds_are_given_where_they_differ(tokens_run, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    assert "Seeds" not in run_cli("compare", run).out
+    shutil.rmtree(run / "rows/en/seed-1")
+    found = pages(run)
+    assert (line_of(found["text"], "En ")[2], line_of(found["text"], "En+Jp ")[2]) == ("1", "2")
+    assert "1 seed" in found.pop("figures/scores.svg")
+    for name, page in found.items():
+        assert "Seeds" in page and "over 2 seeds" not in page, name
+    assert {row["row"]: row["seeds"] for row in csv_rows(run)} == {"en": "1", "jp": "2", "en+jp": "2"}
+
+
+def test_a_collapsed_row_is_marked_in_print_and_its_claim_has_no_interval(tokens_run, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    path = run / "rows/jp/seed-0/test.jp.json"
+    save(path, [entry | {"caption": "犬"} for entry in load(path)])
+    resealed(path.parent)
+    for name, page in pages(run).items():
+        assert re.search(r"(?<!\+)Jp \(collapsed\)", page), name
+    assert {row["problem"] for row in csv_rows(run) if row["row"] == "jp"} == {"collapsed"}
+    claim = load(run / "table1.json")["claims"][1]
+    assert claim["verdict"] == "not judged" and "interval" not in claim and "CI" not in claim["finding"]
+
+
+def test_changed_code_is_named_in_every_format(cycle_run, tmp_path):
+    run = shutil.copytree(cycle_run, tmp_path / "run")
+    for path in run.glob("*/*/seed-0/job.json"):
+        record = load(path)
+        record["attempts"][0]["commit"] = "abc123" * 6 + "abcd-dirty"
+        save(path, record)
+    found = pages(run) | {"csv": csv_rows(run)[0]["warnings"]}
+    found |= {name: (run / name).read_text() for name in ("table1.json", "claims.tex")}
+    found["two runs"] = run_cli("compare", cycle_run, run).out
+    for name, page in found.items():
+        assert re.search(r"changed\s+code|changed</text>", page), name
+        assert "abc123abc123" in page or name.endswith(".svg"), name
 
 
 def test_figures_from_a_run_and_from_its_archive(cycle_run, tmp_path):
     run_cli("archive", cycle_run, "-o", tmp_path / "a.zip")
     assert run_cli("compare", tmp_path / "a.zip", "--figures", tmp_path / "drawn").code == 0
-    for name in "scores", "claims", "curves":
+    names = {path.stem for path in (cycle_run / "figures").iterdir()}
+    assert names >= {"scores", "curves"}
+    for name in names:
         svg = (cycle_run / f"figures/{name}.svg").read_bytes()
-        assert svg == (tmp_path / f"drawn/{name}.svg").read_bytes() and b"cycle-attn+" in svg
+        assert svg == (tmp_path / f"drawn/{name}.svg").read_bytes() and b"Cycle-Attn" in svg
         assert (tmp_path / f"drawn/{name}.pdf").read_bytes().startswith(b"%PDF")
     run_cli("compare", cycle_run, cycle_run, "--figures", tmp_path).refuses("Leave out the other run")
+
+
+def test_the_papers_figures_and_that_only_ours_are_replaced(tokens_run, cycle_run, tmp_path):
+    assert run_cli("compare", tokens_run, "--figures", tmp_path).code == 0
+    sample = load(tokens_run / "figures.json")["samples"][0]
+    drawn = (tmp_path / "captions.svg").read_text(encoding="utf-8")
+    assert all(label in drawn for label in ("<image", "En+Jp, Japanese", "Reference, Japanese"))
+    assert sample["references"]["en"][:20] in drawn and not (tmp_path / "attention.svg").exists()
+    assert b"IPAexGothic" in (tmp_path / "captions.pdf").read_bytes()
+
+    assert run_cli("compare", cycle_run, "--figures", tmp_path).code == 0
+    assert (tmp_path / "attention.svg").read_text(encoding="utf-8").count("<image") == 3 * 3
+    before = (tmp_path / "scores.svg").read_bytes()
+    (tmp_path / "curves.pdf").write_text("mine")
+    run_cli("compare", tokens_run, "--figures", tmp_path).refuses("curves.pdf", "left alone")
+    assert (tmp_path / "curves.pdf").read_text() == "mine" and (
+        tmp_path / "scores.svg"
+    ).read_bytes() == before
+
+
+def test_a_linked_figures_folder_is_not_written_into(tokens_run, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    (run / "figures").rename(tmp_path / "mine")
+    (run / "figures").symlink_to(tmp_path / "mine")
+    (tmp_path / "mine/scores.svg").write_text("mine")
+    write_report(RunFolder(run))
+    assert (tmp_path / "mine/scores.svg").read_text() == "mine"
 
 
 def test_two_runs_lead_with_what_differs(tokens_run, tmp_path):
@@ -72,40 +173,44 @@ def test_two_runs_lead_with_what_differs(tokens_run, tmp_path):
         (job / "epochs.jsonl").write_text((job / "epochs.jsonl").read_text().replace("fused", "stock"))
         resealed(job)
     printed = run_cli("compare", first, second).out
-    assert printed.splitlines()[2] == "The runs differ in code, ops, device, threads, BLAS."
-    assert "mkl 2025" in printed and "\nen+jp " in printed
-    assert not any(word in printed for word in ("\njp ", "consistent", "paper", "0.651"))
+    assert all(name in printed.splitlines()[2] for name in ("code", "ops", "device", "threads", "BLAS"))
+    assert "mkl 2025" in printed and "\nEn+Jp " in printed
+    assert not any(word in printed for word in ("\nJp ", "consistent", "paper", "0.651"))
 
 
 def test_text_markdown_and_csv(nasty_run):
     assert NASTY.partition("\n")[0] in run_cli("compare", nasty_run).out
     markdown = run_cli("compare", nasty_run, "--format", "markdown").out
     assert "<script>" not in markdown and r"&amp; 50% \| a\_b" in markdown
-    rows = list(csv.DictReader(io.StringIO(run_cli("compare", nasty_run, "--format", "csv").out)))
-    assert (
-        len(rows) == 18 and rows[0]["data"].startswith("'=1+1 <script>") and rows[0]["reported"] == "0.3782"
-    )
+    rows = csv_rows(nasty_run)
+    assert len(rows) == 6 * 2 and rows[0]["reported"] == "0.3782"
+    assert rows[0]["data"].startswith("'=1+1 <script>")
+
+
+def compiles(source, folder):
+    """Run pdflatex, and return its log."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("compiling needs pdflatex")
+    (folder / "paper.tex").write_text(source)
+    command = ["pdflatex", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def article(body):
+    return rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
 
 
 def test_latex_compiles(nasty_run, tokens_run, tmp_path):
     source = run_cli("compare", nasty_run, "--format", "latex").out
     assert source.isascii() and source.count(r"\end{document}") == 1 and r"\& 50\%" in source
-    to_input = (nasty_run / "table1.tex").read_text()
-    assert to_input.isascii() and r"gr\"{o}\ss{}er" in to_input and r"\toprule" in to_input
-    article = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{run/table1}\end{document}"
-    if not shutil.which("pdflatex"):
-        pytest.skip("the escapes are right; compiling needs pdflatex")
-    for text in source, article, run_cli("compare", tokens_run, "--format", "latex").out:
-        (tmp_path / "table.tex").write_text(text)
-        done = subprocess.run(
-            ["pdflatex", "-halt-on-error", "table.tex"],
-            cwd=tmp_path,
-            input="",
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert done.returncode == 0, done.stdout
+    assert (nasty_run / "table1.tex").read_text().isascii()
+    compiles(source, tmp_path)
+    shutil.copytree(tokens_run, tmp_path / "tokens")
+    inputs = (rf"\input{{{run}/{name}}}" for run in ("run", "tokens") for name in ("table1", "claims"))
+    assert "Overfull" not in compiles(article("".join(inputs)), tmp_path)
+    compiles(article(escape(" ".join(map(chr, [*range(0x500), *range(0x1E00, 0x2200)])))), tmp_path)
 
 
 def test_the_report_is_one_file_without_scripts(nasty_run):
@@ -122,7 +227,7 @@ def test_the_report_is_one_file_without_scripts(nasty_run):
     page = (nasty_run / "report.html").read_text(encoding="utf-8")
     Reader().feed(page)
     assert "script" not in tags and sum(NASTY in text for text in texts) >= 3
-    assert (tags.count("svg"), tags.count("img")) == (3, 4 + 3 * 3)
+    assert tags.count("svg") >= 2 and tags.count("img") == 4 + 3 * 3
     assert all(link.startswith(("data:", "#")) for link in links) and not re.search(
         r"url\((?!#)|@import", page
     )

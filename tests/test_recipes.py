@@ -14,6 +14,7 @@ from repro.files import configs_folder
 from repro.papers import PAPERS, load_recipe
 from repro.papers.base import Corpus
 from repro.recipe import flatten, read_toml, shipped_recipes
+from repro.report.writing import departures
 from tests.test_readers import FORMS
 
 ROOT = Path(__file__).parents[1]
@@ -59,11 +60,13 @@ def test_every_key_is_read_by_something():
 
 @pytest.mark.parametrize("name", PAPERS)
 def test_the_docs_have_every_departure_and_setting(name):
-    departures = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
     settings = flatten(load_recipe(name).settings())
-    for number, topic, key in PAPERS[name].reported.departures:
-        assert f"| {number} | {topic} |" in departures
-        assert not key or key in settings
+    assert len(departures(name)) > 10
+    for each in departures(name):
+        columns = [each.number, each.topic, each.paper, each.code, each.ours]
+        assert f"| {' | '.join(filter(None, columns))} |" in page, "original_configs/departures/ differs"
+        assert not each.setting or each.setting in settings
     manual = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
     assert [key for key in settings if f"`{'.'.join(key.split('.')[:2])}" not in manual] == []
 

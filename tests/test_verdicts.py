@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,18 +13,16 @@ from safetensors.numpy import save_file
 from repro.metrics.bleu import bleu_counts
 from repro.metrics.scoring import scores
 from repro.papers import PAPERS
-from repro.store.paper import RULE
 from repro.store.results import Measured
-from repro.verdict import health
-from repro.verdict.bootstrap import estimate, interval
-from repro.verdict.significance import rejected_by_holm
+from repro.verdict import evidence
+from repro.verdict.statistics import bootstrap, percentile_interval, rejected_by_holm
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
-from tests.support import TINY_TOKENS, load, resealed, run_cli, save
+from tests.support import load, resealed, run_cli, save
 
 
 def measured(statistics, name=""):
     ids = [f"{name}{n}" for n in range(len(next(iter(statistics.values()))))]
-    return Measured(ids, statistics=[statistics])
+    return Measured(ids, seeds=[0], statistics=[statistics])
 
 
 def population(random, count):
@@ -50,7 +49,7 @@ def test_intervals_cover_the_true_value():
     for trial in range(trials):
         sample = measured(population(random, 243), name=trial % 4)
         for metric in metrics:
-            low, high = interval(estimate(sample, metric, RULE).replicates)
+            low, high = percentile_interval(bootstrap(sample, metric).replicates)
             covered[metric] += low <= truth[metric] <= high
     assert all(0.92 <= count / trials <= 0.98 for count in covered.values()), covered
 
@@ -64,8 +63,8 @@ def test_bleus_interval_agrees_with_sacrebleus(oracle):
     theirs = BLEU(tokenize="none").corpus_score(
         candidates, list(zip(*references, strict=True)), n_bootstrap=2000
     )
-    ours = estimate(measured({"bleu": bleu_counts(references, candidates)}), "bleu4", RULE)
-    low, high = interval(ours.replicates)
+    ours = bootstrap(measured({"bleu": bleu_counts(references, candidates)}), "bleu4")
+    low, high = percentile_interval(ours.replicates)
     assert 100 * ours.mean == pytest.approx(theirs.score, abs=1e-6)
     assert 100 * (high - low) / 2 == pytest.approx(theirs._ci, rel=0.1)
 
@@ -74,51 +73,14 @@ def test_holm_steps_down_and_then_stops():
     assert rejected_by_holm([0.03, 0.012, None, 0.016, 0.04]) == [False, True, False, True, False]
 
 
-@pytest.fixture
-def under_rule_1(tokens_run, tmp_path):
-    run = shutil.copytree(tokens_run, tmp_path / tokens_run.name)
-    save(run / "paper.json", load(run / "paper.json") | {"rule": RULE.as_json() | {"version": 1}})
-    return run
-
-
 def cells_of(run):
     cells = run_cli("compare", run, "--format", "json").json()["cells"]
     return {(cell["row"], cell["language"], cell["metric"]): cell for cell in cells}
 
 
-def test_rule_1_shows_the_margins_verdict_and_checks_by_holms(under_rule_1):
-    run, cells = under_rule_1, cells_of(under_rule_1)
-    save(run / "run.json", load(run / "run.json") | {"not_comparable": []})
-
-    def verdicts(margins):
-        paper = load(run / "paper.json")
-        for line in paper["table"]:
-            for metric in line["reported"]:
-                cell = cells[key := (line["row"], line["language"], metric)]
-                line["reported"][metric] = cell["ours"] - margins.get(key, 0) * cell["margin"]
-        save(run / "paper.json", paper)
-        return [cell["verdict"] for key, cell in cells_of(run).items() if key in margins]
-
-    inside, above, suspect, below = (("en", "en", metric) for metric in ("bleu1", "bleu2", "bleu4", "cider"))
-    assert cells[below]["margin"] == pytest.approx(
-        1.96 * (2 * (cells[below]["standard_error"] ** 2 + np.var(cells[below]["by_seed"], ddof=1))) ** 0.5
-    )
-    found = verdicts({inside: 0.99, above: 1.01, suspect: 50, below: -1.01})
-    assert found == ["consistent", "above", "suspect", "below"]
-    result = run_cli("compare", run, "--check")
-    assert result.code == 0 and "rule 1, the older one" in result.out
-    verdicts({below: -1.6})  # 3.14 deviations; for 19 cells Holm asks for 3.01
-    result = run_cli("compare", run, "--check")
-    assert result.code == 1 and "en, en, cider is below" in result.err
-
-
-@pytest.mark.parametrize(
-    ("gain", "verdict"), [(0, "inconclusive"), (0.001, "supported"), (-0.001, "contradicted")]
-)
-def test_claims_are_paired_by_image(cycle_run, tmp_path, gain, verdict):
-    """Under rule 1, where nothing else enters."""
+def test_claims_are_paired_by_image(cycle_run, tmp_path):
+    gain = 0.001
     run = shutil.copytree(cycle_run, tmp_path / "run")
-    save(run / "paper.json", load(run / "paper.json") | {"rule": RULE.as_json() | {"version": 1}})
     same = load(run / "rows/dual-attn/seed-0/statistics.de.json")
     backwards = {
         "image_ids": same["image_ids"][::-1],
@@ -127,13 +89,16 @@ def test_claims_are_paired_by_image(cycle_run, tmp_path, gain, verdict):
     save(run / "rows/cycle-attn/seed-0/statistics.de.json", same | backwards)
     resealed(run / "rows/cycle-attn/seed-0")
     claim = run_cli("compare", run, "--format", "json").json()["claims"][0]
-    assert (claim["id"], claim["verdict"], claim["data"]) == ("cycle-beats-dual", verdict, "drawn scenes")
+    assert claim["id"] == "cycle-beats-dual" and claim["paired"]
+    assert claim["image_interval"] == pytest.approx([gain, gain])
 
 
-def test_a_run_keeps_its_rule(under_rule_1, tokens_run):
-    assert "the older one" in run_cli("run", *TINY_TOKENS, "--out", under_rule_1.parent).out
-    assert [load(run / "table1.json")["rule"]["version"] for run in (under_rule_1, tokens_run)] == [1, 2]
-    assert run_cli("verify", under_rule_1).code == 0
+def test_claims_name_the_data_as_the_table_does(cycle_run, tmp_path):
+    """The recipe's data.name may be inherited from the paper's recipe."""
+    run = shutil.copytree(cycle_run, tmp_path / "run")
+    save(run / "run.json", load(run / "run.json") | {"data_name": "unnamed data"})
+    table = run_cli("compare", run, "--format", "json").json()
+    assert {claim["data"] for claim in table["claims"]} == {table["data"]} == {"unnamed data"}
 
 
 def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
@@ -148,7 +113,7 @@ def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
     data = reported.data.model_copy(update={"images": 80, "image_prefix": ""}, deep=True)
     data.en.least_captions = data.jp.least_captions = 1
     monkeypatch.setattr(reported, "data", data)
-    monkeypatch.setattr(health, "problem_of", lambda measured: None)  # models as small as these collapse
+    monkeypatch.setattr(evidence, "problem_of", lambda measured: None)  # models as small as these collapse
     monkeypatch.setattr(reported, "recipes", [str(recipe)])
 
     def check(*options):
@@ -169,11 +134,11 @@ def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
     monkeypatch.setattr(reported, "table", table)
     result = check("--seeds", "2")
     assert result.code == 0 and "Comparable with the paper." in result.out, result.out
-    assert "Of the paper's 20 cells, 19 are consistent and 1 is suspect." in result.out
+    assert Counter(cell["verdict"] for cell in cells_of(run).values()) == {"consistent": 19, "suspect": 1}
     table[2].values[4] += 20
     result = check("--seeds", "2")
     assert result.code == 1 and result.err.count("failed:") == 1 and "jp, jp, cider is below" in result.err
-    assert "18 are consistent, 1 is below" in result.out and result.out.count("↓") == 2  # with the legend's
+    assert "1 is below" in result.out and result.out.count("↓") == 2  # with the legend's
     assert run_cli("verify", run).code == 0
 
 

@@ -31,7 +31,6 @@ from repro.files import json_text, printable
 from repro.framework import Device, choose_device
 from repro.papers.artificial_tokens.authors_files import load_authors_model, read_words
 from repro.papers.model_file import SavedModel, load_model
-from repro.report.attention import draw_attention
 from repro.settings import is_hub_name
 from repro.vision.extraction import IMAGES_PER_BATCH, STORED, Extractor, check_images, decode_input
 from repro.vision.weights import SEEDED, load_weights, locate_weights, recall_weights, remember_weights
@@ -146,6 +145,8 @@ def caption_images(
         written = {each: model.captioner.caption(features, each, decode) for each in languages}
         for each, captions in written.items() if attention else ():
             sentences = [caption.words for caption in captions]
+            from repro.report.pictures import draw_attention  # matplotlib is slow to import
+
             maps = model.captioner.attention_maps(features, each, sentences, decode)
             for number, (name, words, weights) in enumerate(
                 zip(batch, sentences, maps, strict=True), start + 1

@@ -1,49 +1,16 @@
 """`repro compare`: a run or an archive beside the paper, or beside another."""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import nullcontext
 
-from repro.cli.options import (
-    fail,
-    user_path,
-)
+from repro.cli.options import fail, user_path
 from repro.errors import InputError
-from repro.files import printable
 from repro.progress import log
 from repro.report.formats import render
-from repro.store.bag import hash_problems, open_run
-from repro.store.folder import RunFolder
-from repro.store.job_checks import refuse_jobs, stored_run_problems
-from repro.store.results import Results
-from repro.verdict.comparison import against_paper, check_failures
-from repro.verdict.table import Table
-from repro.verdict.two_runs import against_run
-
-
-def compare_runs(first: Path, other: Path | None, figures: Path | None) -> Table:
-    with ExitStack() as stack:
-
-        def results(path: Path) -> Results:
-            run, bag, problems = stack.enter_context(open_run(path))
-            # Models stay packed here, so they seem to be missing.
-            problems += [p for p in (hash_problems(bag) if bag else []) if ".npz is missing" not in p]
-            if problems:
-                raise InputError(
-                    f"{path} is not as it was archived: {printable(problems[0])}. See `repro verify`."
-                )
-            found = Results(run)
-            refuse_jobs(RunFolder(path), stored_run_problems(run, with_models=False))
-            return found
-
-        if other:
-            return against_run(results(first), results(other))
-        table = against_paper(found := results(first))
-        if figures:
-            from repro.report.drawing import write_figures  # matplotlib takes long to import
-
-            log.info(f"{figures} has {', '.join(write_figures(found, table, figures, ['svg', 'pdf']))}")
-        return table
+from repro.report.loading import checked_results
+from repro.report.wording import comparison_table
+from repro.report.writing import write_figures
+from repro.verdict.paper import check_failures
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -64,6 +31,11 @@ def add_options(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     if arguments.other and (arguments.check or arguments.figures):
         raise InputError("--check and --figures set one run against the paper. Leave out the other run.")
-    table = compare_runs(arguments.run, arguments.other, arguments.figures)
+    second = checked_results(arguments.other) if arguments.other else nullcontext()
+    with checked_results(arguments.run) as results, second as other:
+        table = comparison_table(results, other)
+        if arguments.figures:
+            paths = write_figures(results, table, arguments.figures)
+            log.info(f"{arguments.figures} has {', '.join(path.name for path in paths)}")
     print(render(table, arguments.format, arguments.details), end="")
     return fail(check_failures(table)) if arguments.check else 0

@@ -9,9 +9,8 @@ from repro.cli.options import (
     user_path,
 )
 from repro.progress import clock
-from repro.report.columns import NOTHING, Row
 from repro.report.formats import section_as_text
-from repro.report.layout import Section
+from repro.report.layout import NOTHING, Row, Section
 from repro.store.bag import open_run
 from repro.store.extension import extensions
 from repro.store.folder import JobFolder, RunFolder

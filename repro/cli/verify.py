@@ -2,40 +2,56 @@
 
 import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from repro.cli.options import (
-    fail,
-    user_path,
-)
+from repro.cli.options import fail, user_path
 from repro.errors import InputError
-from repro.files import read_text
-from repro.records import read_record
-from repro.report.checking import facts, page_problems
-from repro.report.layout import COMPARABLE, NOT_COMPARABLE
-from repro.report.reading import read_html, read_latex, read_markdown
-from repro.store.bag import README, hash_problems, open_run
+from repro.records import read_record, validated
+from repro.store.bag import hash_problems, open_run
 from repro.store.folder import RunFolder
 from repro.store.job_checks import stored_run_problems
 from repro.store.results import Results
-from repro.verdict.comparison import against_paper
-from repro.verdict.table import Table
+from repro.verdict.evidence import Evidence
+from repro.verdict.paper import against_paper
+from repro.verdict.table import RULE, Rule, Table
 
-TABLES = ("table1.json", "table1.md", "report.html")
-READERS = {"table1.md": read_markdown, "table1.tex": read_latex, "report.html": read_html}
+CHECKED = (
+    "comparable",
+    "seeds",
+    "scale",
+    "cells",
+    "claims",
+    "variants",
+    "models",
+    "diagnostics",
+    "data_checks",
+)
+REQUIRED = {"comparable", "cells", "claims", "row", "ours", "verdict"}  # in every table1.json
+WORDS = {"text", "data", "finding", "suspect", "cause"}
+# What a rule for verdicts decides, as against what was measured.
+JUDGED = {
+    "verdict",
+    "verdict_after_holm",
+    "margin",
+    "p_value",
+    "excludes_reported",
+    "detectable",
+    "pooled_deviation",
+}
 
 
-def disagreements(stored: Any, fresh: Any, place: str = "") -> Iterator[str]:
-    """Fields that only `fresh` has are passed over: a later version may have added them."""
+def disagreements(stored: Any, fresh: Any, place: str = "", skip: Collection[str] = ()) -> Iterator[str]:
+    """Yield where two JSON documents differ. Versions differ in their fields, so only shared ones count."""
     if isinstance(stored, dict) and isinstance(fresh, dict):
-        for key in stored:
-            yield from disagreements(stored[key], fresh.get(key), f"{place}.{key}".lstrip("."))
+        for key in fresh:
+            if (key in stored or key in REQUIRED) and key not in skip:
+                yield from disagreements(stored.get(key), fresh[key], f"{place}.{key}".lstrip("."), skip)
     elif isinstance(stored, list) and isinstance(fresh, list) and len(stored) == len(fresh):
-        for index, pair in enumerate(zip(stored, fresh, strict=True)):
-            yield from disagreements(*pair, f"{place}[{index}]")
+        for index, (stored_item, fresh_item) in enumerate(zip(stored, fresh, strict=True)):
+            yield from disagreements(stored_item, fresh_item, f"{place}[{index}]", skip)
     elif isinstance(stored, float) and isinstance(fresh, float):
         if not math.isclose(stored, fresh, rel_tol=1e-9, abs_tol=1e-9):
             yield f"{place} is {stored!r}, and should be {fresh!r}"
@@ -43,33 +59,42 @@ def disagreements(stored: Any, fresh: Any, place: str = "") -> Iterator[str]:
         yield f"{place} is {stored!r:.60}, and should be {fresh!r:.60}"
 
 
-def table_problems(results: Results, readme: Path | None) -> list[str]:
-    run = results.run
-    if problems := [f"{name} is missing" for name in TABLES if not (run.path / name).is_file()]:
-        return problems
-    fresh, stored = against_paper(results), read_record(Table, run.path / "table1.json")
-    wording = {"notes": stored.notes, "headline": stored.headline, "warnings": stored.warnings}
-    computed = fresh.model_copy(update=wording).as_json()
-    problems = [f"table1.json: {line}" for line in disagreements(stored.as_json(), computed)]
-    # Reports of format 1 may have neither a headline nor table1.tex.
-    has_all = bool(stored.headline) or fresh.rule.version > 1 or (run.path / "table1.tex").exists()
-    for name in ("headline", "warnings") if has_all else ():
-        if facts(*getattr(stored, name)) != facts(*getattr(fresh, name)):
-            problems.append(f"table1.json: the {name} should say: {' '.join(getattr(fresh, name))}")
-    if readme and readme.is_file():
-        quoted = (line for line in read_text(readme).splitlines() if line.startswith("> "))
-        lead = COMPARABLE if fresh.comparable else NOT_COMPARABLE
-        if next(quoted, "") != f"> {lead}" or facts(*quoted) != facts(*fresh.headline):
-            problems.append(f"{readme.name}: the headline should say: {lead} {' '.join(fresh.headline)}")
-    for name, read in READERS.items():
-        if (run.path / name).is_file():
-            page = read(read_text(run.path / name))
-            problems += [
-                f"{name}: {line}" for line in page_problems(page, fresh, stored, name != "table1.tex")
-            ]
-        elif has_all:
-            problems.append(f"{name} is missing")
-    return problems
+def _is_retired(rule: Rule, fresh: Table) -> bool:
+    """Whether that rule can judge this run otherwise than today's. Rule 2 always pooled the seed variance."""
+    return rule.version == 1 or (rule.version == 2 and any(claim.pooled is False for claim in fresh.claims))
+
+
+def _check_table(results: Results) -> tuple[list[str], str]:
+    """Compute table1.json's numbers again. Return the problems, and what to say if there are none."""
+    path = results.run.path / "table1.json"
+    stored = read_record(dict[str, Any], path)
+    rule = validated(Rule, stored.get("rule"), f"the rule in {path}")
+    if rule.version > RULE.version:
+        raise InputError(
+            f"{path} has rule {rule.version}, and this repro knows up to {RULE.version}. Upgrade repro."
+        )
+    table = against_paper(Evidence(results))
+    fresh = table.as_json()
+    retired = _is_retired(rule, table)
+
+    problems: list[str] = []
+    for part in CHECKED:
+        skip = set(WORDS)
+        if rule.version < RULE.version:
+            skip.add("detectable")  # it counted the comparisons that a run was not asked for
+        if retired:
+            skip |= JUDGED | ({"interval"} if part == "claims" else set())
+        problems += disagreements(stored, {part: fresh[part]}, skip=skip)
+    if stored.get("complete") and not table.complete:
+        problems.append("complete is True, and should be False")
+
+    success = "computed again from the statistics, and equal"
+    if retired:
+        success = (
+            "the scores are computed again, and equal. The stored verdicts are by the retired "
+            f"rule {rule.version}; `repro compare` gives today's"
+        )
+    return [f"table1.json: {problem}" for problem in problems], success
 
 
 class Verification(NamedTuple):
@@ -78,50 +103,49 @@ class Verification(NamedTuple):
 
 
 def _about(results: Results) -> list[str]:
-    """What a reader should know, though it is no fault."""
-    record, epochs = results.record, results.recipe.train.epochs
-    jobs = results.run.own_jobs(record)
-    lacking = [folder.label for folder in jobs if not folder.summary(epochs)]
+    """Return what a reader should know, though it is no fault."""
+    jobs = results.jobs
+    lacking = [folder.label for folder in jobs if not results.summary(folder)]
     if lacking:
         state = f"INCOMPLETE: {len(lacking)} of {len(jobs)} jobs have not finished, such as {lacking[0]}"
-    elif any(len(m.seeds) < len(record.seeds) for m in results.measured.values()) or not results.measured:
+    elif any(folder.is_row and not any(folder.path.glob("statistics.*.json")) for folder in jobs):
         state = "INCOMPLETE: some jobs have not been scored"
     else:
         state = f"all {len(jobs)} jobs have finished"
-    return [f"run: {state}", f"code: {results.origins.describe_code()}"]
+    return [f"run: {state}", f"code: {results.describe_code()}"]
 
 
 def verify_run(path: Path, rescore: Callable[[RunFolder], list[str]] | None) -> Verification:
-    """Each step rests on the one before, so the first that fails is the last."""
-    with open_run(path, with_models=True) as (run, bag, problems):
-        if bag and (problems := problems + hash_problems(bag)):
-            return Verification(["hashes: FAILED"], problems)
-        checked = [
-            "hashes: every file is as the manifest says" if bag else "hashes: a run folder has no manifest"
-        ]
+    """Check hashes, jobs, the table and, with `rescore`, the captions. Stop at the first that fails."""
+    found = Verification([], [])
+
+    def passes(step: str, problems: list[str], success: str) -> bool:
+        found.checked.append(f"{step}: {'FAILED' if problems else success}")
+        found.problems.extend(problems)
+        return not problems
+
+    with open_run(path, with_models=True) as (run, bag, damaged):
+        if not bag:
+            found.checked.append("hashes: a run folder has no manifest")
+        elif not passes("hashes", damaged + hash_problems(bag), "every file is as the manifest says"):
+            return found
         run.record()  # a newer format is refused, and is no failed check
-
-        def passes(step: str, found: list[str], success: str) -> bool:
-            checked.append(f"{step}: {'FAILED' if found else success}")
-            problems.extend(found)
-            return not found
-
         try:
             results = Results(run)
-            checked += _about(results)
-            held = " ".join(results.origins.describe_unrecorded()) or "each is as its own record says"
-            sound = passes("jobs", stored_run_problems(run, with_models=True), held) and passes(
-                "tables",
-                table_problems(results, bag and bag / README),
-                "computed again from the statistics, and equal",
-            )
+            found.checked.extend(_about(results))
+            held = " ".join(results.job_notes) or "each is as its own record says"
+            if not passes("jobs", stored_run_problems(run, with_models=True), held):
+                return found
+            table_problems, success = _check_table(results)
         except InputError as error:
-            sound = passes("tables", [str(error).replace(str(bag or path), str(path))], "")
-        if sound and rescore:
+            table_problems, success = [str(error).replace(str(bag or path), str(path))], ""
+        if not passes("tables", table_problems, success):
+            return found
+        if rescore:
             passes("captions", rescore(run), "scored afresh, and equal")
-        elif sound:
-            checked.append("captions: not scored afresh; --data DIR does that")
-        return Verification(checked, problems)
+        else:
+            found.checked.append("captions: not scored afresh; --data DIR does that")
+    return found
 
 
 def add_options(parser: ArgumentParser) -> None:

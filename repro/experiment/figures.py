@@ -47,6 +47,7 @@ def _samples(state: RunState) -> list[Sample]:
             captions=[
                 SampleCaption(row=row, language=d.language, text=texts[name]) for row, d, texts in rows
             ],
+            references={d.language: " ".join(d.splits["test"][name][0]) for _, d, _ in rows},
         )
         for names, rows in groups.items()
         for name in np.random.default_rng(SEED).permutation(sorted(names))[:SAMPLES].tolist()

@@ -16,7 +16,7 @@ from repro.files import write_json, write_text
 from repro.progress import log
 from repro.recipe import with_overrides
 from repro.store.origins import training_seconds
-from repro.store.paper import RULE, Line, PaperSnapshot
+from repro.store.paper import Line, PaperSnapshot
 from repro.store.records import FORMAT, Attempt, RunRecord
 from repro.vision.weights import ARCHITECTURES
 
@@ -44,12 +44,12 @@ def _paper_snapshot(plan: Plan, before: PaperSnapshot | None) -> PaperSnapshot:
         scale=reported.scale,
         digits=reported.digits,
         suspect=reported.suspect,
-        departures=reported.departures,
         metrics=list(dict.fromkeys([*reported.metrics, *recipe.score.metrics])),
         same_test_images=reported.same_test_images,
         table=table,
         claims=plan.paper.claims(recipe),
-        rule=RULE,
+        models=[],
+        variants=[],
     )
 
 

@@ -1,27 +1,28 @@
-"""Figures as files that are the same each time they are drawn, whatever the user's matplotlibrc says."""
+"""Saves figures as files that are the same each time, whatever the user's matplotlibrc says."""
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
+from repro.errors import refuse_any
 from repro.files import atomic_path
-from repro.report.plots import claims_plot, curves_plot, scores_plot
-from repro.store.results import Results
-from repro.verdict.table import Table
 
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "repro",
     "pdf.fonttype": 42,  # publishers refuse Type 3
     "font.size": 9,
+    "font.family": ["DejaVu Sans", "IPAexGothic", "sans-serif"],
     "axes.titlesize": "medium",
-    "font.family": "sans-serif",
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -31,11 +32,25 @@ STYLE: Any = {
     "figure.constrained_layout.use": True,
     "savefig.dpi": 200,
 }
-STAMPS = {"svg": ["Date", "Creator", "Format", "Type"], "pdf": ["CreationDate"], "png": []}
+STAMP = "Drawn by caption-repro"  # by which a file is known to be ours
+METADATA: dict[str, dict[str, str | None]] = {
+    "svg": {"Creator": STAMP, "Date": None, "Format": None, "Type": None},
+    "pdf": {"Creator": STAMP, "CreationDate": None},
+    "png": {"Software": STAMP},
+}
+
+
+@cache
+def _add_japanese_font() -> None:
+    """Register the package's font file. Importing the package would change matplotlib's global style."""
+    fontManager.addfont(
+        str(distribution("matplotlib-fontja").locate_file("matplotlib_fontja/fonts/ipaexg.ttf"))
+    )
 
 
 @contextmanager
 def our_style() -> Iterator[None]:
+    _add_japanese_font()
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # an SVG's viewer brings its own fonts
         matplotlib.rcdefaults()
@@ -43,25 +58,28 @@ def our_style() -> Iterator[None]:
         yield
 
 
-def save_figure(figure: Figure, path: Path) -> bytes:
-    stream, kind = io.BytesIO(), path.suffix[1:]
-    figure.savefig(stream, format=kind, metadata=dict.fromkeys(STAMPS[kind]))
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(stream.getvalue())
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format=kind, metadata=METADATA[kind])
     return stream.getvalue()
 
 
-def write_figures(results: Results, table: Table, folder: Path, kinds: Sequence[str]) -> dict[str, bytes]:
-    """Return each file's contents, by its name."""
-    with our_style():
-        figures = {
-            "scores": scores_plot(table),
-            "claims": claims_plot(table),
-            "curves": curves_plot(results, table),
-        }
-        return {
-            f"{name}.{kind}": save_figure(figure, folder / f"{name}.{kind}")
-            for name, figure in figures.items()
-            if figure
-            for kind in kinds
-        }
+def refuse_foreign(paths: Iterable[Path]) -> None:
+    """Refuse if any of the paths holds something other than a figure that repro drew."""
+
+    def is_ours(path: Path) -> bool:
+        return path.is_file() and not path.is_symlink() and STAMP.encode() in path.read_bytes()
+
+    refuse_any(
+        [str(path) for path in paths if (path.exists() or path.is_symlink()) and not is_ours(path)],
+        "these files are not marked as repro's figures, so they are left alone",
+        "Move them, or choose another folder.",
+    )
+
+
+def save_figures(figures: dict[Path, Figure]) -> None:
+    """Write each figure in the format of its path's suffix. Replace only figures that repro drew."""
+    refuse_foreign(figures)
+    for path, figure in figures.items():
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(figure_bytes(figure, path.suffix[1:]))

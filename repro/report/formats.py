@@ -5,40 +5,43 @@ import io
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from rich.cells import cell_len
+import tabulate
 
 from repro.files import json_text, printable
 from repro.report.latex import document
-from repro.report.layout import Section, is_numeric, sections
+from repro.report.layout import Section, sections
+from repro.report.wording import what_differs
 from repro.verdict.table import Table
 
 CSV_FIELDS = (
     "row language metric ours reported difference margin verdict standard_error seed_deviation signature"
 )
+tabulate.MIN_PADDING = 0  # two spaces around each title would push Table 1 past 120 columns
+MORE = "`repro compare RUN --details` adds each cell's interval, and diagnostics.\n"
 
 
-def _padded(section: Section, escape: Callable[[str], str]) -> list[list[str]]:
-    """The titles and the rows, with each column at one width."""
-    table = [[*map(escape, texts)] for texts in (section.titles, *(row.values() for row in section.rows))]
-    for index, title in enumerate(section.titles):
-        width = max(cell_len(row[index]) for row in table)
-        for row in table:
-            gap = " " * (width - cell_len(row[index]))
-            row[index] = gap + row[index] if is_numeric(title) else row[index] + gap
-    return table
+def _grid(section: Section, headers: Sequence[str], escape: Callable[[str], str], style: str) -> str:
+    if not section.rows:
+        return ""
+    return tabulate.tabulate(
+        [[escape(text) for text in row.values()] for row in section.rows],
+        headers,
+        tablefmt=style,
+        colalign=["right" if section.is_numeric(title) else "left" for title in section.titles],
+        disable_numparse=True,
+    )
 
 
 def _paragraphs(parts: Iterable[Sequence[str]]) -> str:
-    return "\n\n".join("\n".join(lines) for lines in parts if any(lines)) + "\n"
+    return "\n\n".join("\n".join(filter(None, lines)) for lines in parts if any(lines)) + "\n"
 
 
 def section_as_text(section: Section) -> str:
-    header, *rows = _padded(section, printable)
-    table = ["  ".join(row).rstrip() for row in (header, ["-" * cell_len(text) for text in header], *rows)]
-    heading, notes = printable(section.heading), [f"  {printable(note)}" for note in section.notes]
-    top = [heading, "=" * cell_len(heading), *map(printable, section.lead)]
+    heading = printable(section.heading)
+    top = [heading, "=" * len(heading), *map(printable, section.lead)]
     top += [f"Warning: {printable(line)}" for line in section.warnings]
-    body = (table if rows else []) + notes
+    headers = [printable(title).replace(", ", "\n") for title in section.titles]
+    body = [_grid(section, headers, printable, "simple"), *(f"  {printable(note)}" for note in section.notes)]
     return _paragraphs([top, body] if section.lead else [top + body])
 
 
@@ -48,33 +51,34 @@ def markdown_text(text: str) -> str:
 
 
 def _section_as_markdown(section: Section) -> str:
-    header, *rows = _padded(section, markdown_text)
-    rule = [
-        "-" * (cell_len(text) - 1) + (":" if is_numeric(title) else "-")
-        for title, text in zip(section.titles, header, strict=True)
-    ]
+    lead = [markdown_text(line) for line in section.lead]
+    if lead:
+        lead[0] = f"**{lead[0]}**"
     return _paragraphs(
         [
             [f"## {markdown_text(section.heading)}"],
-            [f"**{markdown_text(line)}**" for line in section.lead[:1]]
-            + [*map(markdown_text, section.lead[1:])],
+            lead,
             [f"- **Warning:** {markdown_text(line)}" for line in section.warnings],
-            [f"| {' | '.join(row)} |" for row in (header, rule, *rows) if rows],
+            [_grid(section, [markdown_text(title) for title in section.titles], markdown_text, "pipe")],
             [f"- {markdown_text(line)}" for line in section.notes],
         ]
     )
 
 
 def _csv_value(value: object) -> object:
-    """A spreadsheet would run text that begins like a formula."""
+    """Quote text that begins like a formula, which a spreadsheet would run."""
     if not isinstance(value, str):
         return value
     return "'" + printable(value) if value.lstrip().startswith(("=", "+", "-", "@")) else printable(value)
 
 
 def _as_csv(table: Table) -> str:
+    problems = {(entry.row, entry.language): entry.problem for entry in table.diagnostics}
+    variants = {variant.row: variant for variant in table.variants}
     lines = []
     for cell in table.cells:
+        if not cell.requested and cell.other is None:
+            continue
         line = {field: getattr(cell, field) for field in CSV_FIELDS.split()}
         line["interval_low"], line["interval_high"] = cell.interval or (None, None)
         if table.other is not None:
@@ -82,18 +86,30 @@ def _as_csv(table: Table) -> str:
             line["difference_low"], line["difference_high"] = cell.difference_interval or (None, None)
             changes = (f"{d.key}: {d.ours} / {d.other}" for d in table.settings_that_differ)
             line["settings_that_differ"] = "; ".join(changes)
-        line |= {"seeds": len(cell.by_seed or ()), "suspect": cell.suspect, "run": table.name}
-        line |= {"data": table.data, "comparable": str(table.comparable).lower()}
-        lines.append(line | {"reasons": "; ".join(table.reasons)})
+        variant = variants.get(cell.row)
+        line |= {
+            "seeds": cell.seeds,
+            "suspect": cell.suspect,
+            "run": table.name,
+            "data": table.data,
+            "comparable": str(table.comparable).lower(),
+            "reasons": "; ".join(table.reasons),
+            "problem": problems.get((cell.row, cell.language)),
+            "variant_of": variant.of if variant else None,
+            "variant_settings": what_differs(variant) if variant else None,
+            "warnings": " ".join(table.warnings),
+            "notes": " ".join(table.notes),
+        }
+        lines.append(line)
     stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows(
-        [lines[0], *(map(_csv_value, line.values()) for line in lines)]
-    )
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerows(lines[:1])  # a dictionary gives its keys
+    writer.writerows(map(_csv_value, line.values()) for line in lines)
     return stream.getvalue()
 
 
 def render(table: Table, format: str, details: bool = False) -> str:
-    """Only text is ever cut short, and `details` gives the rest of it."""
+    """Return the table in that format. Only text is ever cut short, and `details` gives the rest of it."""
     if format == "json":
         return json_text(table.as_json())
     if format == "csv":
@@ -102,7 +118,7 @@ def render(table: Table, format: str, details: bool = False) -> str:
         return document(table)
     if format == "markdown":
         return "\n".join(map(_section_as_markdown, sections(table)))
-    more = (
-        [] if details or table.other else ["`repro compare RUN --details` adds intervals and diagnostics.\n"]
-    )
-    return "\n".join([*map(section_as_text, sections(table, details)), *more])
+    parts = [section_as_text(section) for section in sections(table, details)]
+    if not details and not table.other:
+        parts.append(MORE)
+    return "\n".join(parts)

@@ -1,100 +1,130 @@
-"""LaTeX: table1.tex, to \\input, and a whole document of every section."""
+"""LaTeX in one style: table1.tex and claims.tex to \\input, and a whole document of every section."""
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import groupby
+from string import ascii_letters
+
+from pylatexenc.latexencode import unicode_to_latex
 
 from repro.files import printable
-from repro.report.layout import Section, is_numeric, legend, sections, table_1
+from repro.report.layout import VARIANT, Row, Section, claim_numbers, sections, table_1, variant_findings
+from repro.report.wording import comparability
 from repro.verdict.table import Table
 
-NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
-SYMBOLS = {"±": r"$\pm$", "↑": r"$\uparrow$", "↓": r"$\downarrow$", "†": r"$\dagger$"}
-LETTERS = {
-    "ß": "ss",
-    "ø": "o",
-    "Ø": "O",
-    "æ": "ae",
-    "Æ": "AE",
-    "œ": "oe",
-    "Œ": "OE",
-    "ł": "l",
-    "Ł": "L",
-    "ı": "i",
-}
-ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
-HEAD = r"""\documentclass{article}
+# After \\, a bracket or a star would be read as its option.
+OUR_ESCAPES = {"[": "{[}", "]": "{]}", "*": "{*}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
+OUR_ESCAPES[VARIANT] = r"\hspace*{1em}"
+IN_DEFAULT_FONTS = "ßøØæÆœŒłŁı±×↑↓†"
+ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+MAX_LABEL = 24  # characters; a column with a longer text wraps
+MAX_COLUMNS = 8  # with more, deviations go below their means, so that the table fits a portrait page
+ROWS_PER_PAGE = 32
+PREAMBLE = r"""\documentclass{article}
 \usepackage[landscape,margin=15mm]{geometry}
+\usepackage{booktabs}
 \pagestyle{empty}
-\setlength{\parindent}{0pt}
-\begin{document}
-\small"""
+\begin{document}"""
 
 
 def _letter(letter: str) -> str:
-    base, *marks = list(unicodedata.normalize("NFD", letter))
-    if letter in NAMED:
-        return rf"\text{NAMED[letter]}{{}}"
-    if letter.isascii():  # a bracket or star after \\ would be read as its option
-        return f"\\{letter}" if letter in "&%$#_{}" else f"{{{letter}}}" if letter in "[]*" else letter
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
-        return f"\\{ACCENTS[marks[0]]}{{{base}}}"
-    if letter in LETTERS:
-        return f"\\{LETTERS[letter]}{{}}"
-    return SYMBOLS.get(letter, f"(U+{ord(letter):04X})")  # pdfLaTeX has no font for the rest
+    if letter in OUR_ESCAPES:
+        return OUR_ESCAPES[letter]
+    decomposed = unicodedata.normalize("NFD", letter)
+    accented = len(decomposed) == 2 and decomposed[0] in ascii_letters and decomposed[1] in ACCENTS
+    escaped = unicode_to_latex(letter, unknown_char_warning=False)
+    if escaped.isascii() and (letter.isascii() or accented or letter in IN_DEFAULT_FONTS):
+        return escaped
+    return f"(U+{ord(letter):04X})"  # pdfLaTeX has no font for it without further packages
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return "".join(map(_letter, unicodedata.normalize("NFC", printable(text))))
 
 
-def _tabular(titles: Sequence[str], rows: Sequence[Sequence[str]], rules: Sequence[str]) -> list[str]:
-    """Up to the last rule."""
-    alignment = "".join("r" if is_numeric(title) else "l" for title in titles)
-    header, *lines = (" & ".join(row) + r" \\" for row in ([*map(_escape, titles)], *rows))
-    return [rf"\begin{{tabular}}{{{alignment}}}", rules[0], header, rules[1], *lines, rules[2]]
+def _header(titles: Sequence[str]) -> list[str]:
+    """Return the header's lines. Neighbouring titles "GROUP, NAME" share a heading."""
+    parts = [title.rpartition(", ") for title in titles]
+    names = " & ".join(escape(name) for _, _, name in parts) + r" \\"
+    if not any(group for group, _, _ in parts):
+        return [names]
+    headings, rules = [], []
+    first = 1
+    for group, members in groupby(group for group, _, _ in parts):
+        width = len(list(members))
+        headings.append(rf"\multicolumn{{{width}}}{{c}}{{{escape(group)}}}")
+        if group:
+            rules.append(rf"\cmidrule(lr){{{first}-{first + width - 1}}}")
+        first += width
+    return [" & ".join(headings) + r" \\", "".join(rules), names]
 
 
-def _stacked(text: str) -> str:
-    """The paper's value goes below ours, so that five metrics fit a page."""
-    ours, found, paper = _escape(text).partition(" (")
-    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{ours} \\ ({paper}\end{{tabular}}" if found else ours
+def _cell(text: str, stacked: bool) -> str:
+    if text.startswith(("+", "-")) and text[1:2].isdigit():
+        return escape(text).replace("-", "$-$")
+    mean, sign, deviation = text.partition("±")
+    if sign and stacked:
+        lines = rf"{escape(mean)}\\\tiny{escape(sign + deviation)}"
+        return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{lines}\end{{tabular}}"
+    return escape(text)
+
+
+def _tabular(section: Section, rows: Sequence[Row]) -> list[str]:
+    columns = ""
+    for title in section.titles:
+        if section.is_numeric(title):
+            columns += "r"
+        elif max(len(row[title]) for row in rows) > MAX_LABEL and len(section.titles) > 5:
+            columns += r"p{0.2\linewidth}"
+        else:
+            columns += "l"
+    stacked = len(section.titles) > MAX_COLUMNS
+    lines = []
+    for row in rows:
+        cells = [_cell(text, stacked) for text in row.values()]
+        if columns.startswith("p"):
+            cells[0] = rf"\raggedright {cells[0]}"
+        lines.append(" & ".join(cells) + r" \\")
+    return [
+        rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
+        r"\toprule",
+        *_header(section.titles),
+        r"\midrule",
+        *lines,
+        r"\bottomrule",
+        r"\end{tabular}\par\smallskip",
+    ]
+
+
+def _block(section: Section, notes: Sequence[str]) -> str:
+    """Return the section's table, with the notes printed below it."""
+    lines = [r"{\footnotesize\raggedright\setlength{\tabcolsep}{3pt}%"]
+    for start in range(0, len(section.rows), ROWS_PER_PAGE):
+        lines += _tabular(section, section.rows[start : start + ROWS_PER_PAGE])
+    lines += [rf"{escape(note)}\par" for note in notes]
+    return "\n".join([*lines, "}\n"])
+
+
+def _to_input(table: Table, section: Section) -> str:
+    status = f"On {table.data}. {comparability(table)}"
+    if table.reasons:
+        status += f" {'; '.join(table.reasons)}."
+    return "% Needs \\usepackage{booktabs}.\n" + _block(section, [*section.notes, status, *table.warnings])
 
 
 def table_to_input(table: Table) -> str:
     section = table_1(table)
-    rows = [[*map(_stacked, row.values())] for row in section.rows]
-    notes = [f"On {table.data}.", section.lead[0], *legend(table)]
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        *(f"% {_escape(line)}" for line in [*table.reasons, *table.warnings]),
-        r"{\small\setlength{\tabcolsep}{3pt}%",
-        *_tabular(section.titles, rows, [r"\toprule", r"\midrule", r"\bottomrule"]),
-        *(
-            rf"\multicolumn{{{len(section.titles)}}}{{l}}{{\footnotesize {_escape(note)}}} \\"
-            for note in notes
-        ),
-        r"\end{tabular}}",
-    ]
-    return "\n".join(lines) + "\n"
+    return _to_input(table, section._replace(notes=[*section.notes, *variant_findings(table).notes]))
 
 
-def _section(section: Section) -> list[str]:
-    rows = [[*map(_escape, row.values())] for row in section.rows]
-    tabular = [r"\medskip", *_tabular(section.titles, rows, [r"\hline"] * 3), r"\end{tabular}\medskip"]
-    return [
-        rf"\subsection*{{{_escape(section.heading)}}}",
-        *map(_escape, [*section.lead, *section.warnings]),
-        *(["\n".join(tabular)] if rows else []),
-        *map(_escape, section.notes),
-    ]
+def claims_to_input(table: Table) -> str:
+    return _to_input(table, claim_numbers(table))
 
 
 def document(table: Table) -> str:
-    paragraphs = (paragraph for section in sections(table) for paragraph in _section(section))
-    return "\n\n".join([HEAD, *paragraphs, "\\end{document}\n"])
+    parts = [PREAMBLE]
+    for section in sections(table):
+        parts.append(rf"\subsection*{{{escape(section.heading)}}}")
+        parts += [rf"\noindent {escape(line)}" for line in [*section.lead, *section.warnings]]
+        parts.append(r"\medskip" + _block(section, section.notes))
+    return "\n\n".join([*parts, "\\end{document}\n"])

@@ -1,29 +1,30 @@
 """A table as sections of plain text, the answer first. Each format escapes and draws these."""
 
+import re
 from collections.abc import Collection, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
+from repro.metrics.registry import METRICS
 from repro.recipe import describe_value
-from repro.report.columns import MARKS, METRIC_NAMES, NOTHING, Columns, Row, data_check
-from repro.store.records import DataCheck
-from repro.verdict.table import Table
-
-NOT_COMPARABLE, COMPARABLE = "Not comparable with the paper.", "Comparable with the paper."
-WORDS = (
-    "Row",
-    "Test",
-    "Metric",
-    "Claim",
-    "Verdict",
-    "Count",
-    "Check",
-    "What",
-    "First",
-    "Second",
-    "Job",
-    "State",
+from repro.report.wording import (
+    NOTHING,
+    comparability,
+    interval_name,
+    number,
+    row_title,
+    share_span,
+    span,
+    what_differs,
 )
+from repro.store.records import DataCheck
+from repro.verdict.table import Cell, Comparison, Diagnostics, JudgedClaim, Table
+
+MARKS = {"above": "↑", "below": "↓", "inconclusive": "?", "not judged": "!", "suspect": "†"}
+NUMERIC = re.compile(rf"[{''.join(MARKS.values())}]?([-+]?\d.*|{NOTHING})")
+VARIANT = "↳"
 FEW_REASONS = 5
+Row = dict[str, str]  # by the column's title. One of the form "GROUP, NAME" may be set on two lines
 
 
 class Section(NamedTuple):
@@ -37,108 +38,296 @@ class Section(NamedTuple):
     def titles(self) -> list[str]:
         return list(self.rows[0]) if self.rows else []
 
-
-def is_numeric(title: str) -> bool:
-    return title not in WORDS
-
-
-def _without(rows: Sequence[Row], titles: Collection[str] = ()) -> list[Row]:
-    """Leaves out these columns, and those that are empty throughout."""
-    filled = {title for row in rows for title, text in row.items() if text != NOTHING} - set(titles)
-    order = dict.fromkeys(title for row in rows for title in row if title in filled)
-    return [{title: row.get(title, NOTHING) for title in order} for row in rows]
+    def is_numeric(self, title: str) -> bool:
+        return all(NUMERIC.fullmatch(row[title]) for row in self.rows)
 
 
-def legend(table: Table) -> list[str]:
-    ours = "ours ± the deviation over seeds" if len(table.seeds) > 1 else "ours"
-    lines = [f"Each cell has {ours} (the paper's)" + (f", times {table.scale}." if table.scale != 1 else ".")]
-    shown = {Columns(table).mark(cell) for cell in table.cells}
-    marks = [f"{mark} {verdict}" for verdict, mark in MARKS.items() if mark in shown]
-    return lines + ([f"Marks: {', '.join(marks)}."] if marks else [])
+def _tidy(rows: Sequence[Row], unless_constant: Collection[str] = ("Language", "Seeds")) -> list[Row]:
+    """Give all rows the same columns. Leave out the empty ones, and these if they are constant."""
+    titles = []
+    for title in dict.fromkeys(title for row in rows for title in row):
+        texts = {row.get(title, NOTHING) for row in rows}
+        if texts != {NOTHING} and (len(texts) > 1 or title not in unless_constant):
+            titles.append(title)
+    return [{title: row.get(title, NOTHING) for title in titles} for row in rows]
+
+
+def language_title(table: Table, language: str) -> str:
+    return table.titles.languages.get(language, language)
+
+
+def row_label(table: Table, row: str, language: str) -> str:
+    """Return the row's title, with what a variant changes, and whether the row is broken."""
+    remarks = [what_differs(v) for v in table.variants if (v.row, v.language) == (row, language)]
+    title = f"{VARIANT} {row}" if remarks else row_title(table, row)
+    remarks += [d.problem for d in table.diagnostics if (d.row, d.language) == (row, language) and d.problem]
+    return f"{title} ({'; '.join(remarks)})" if remarks else title
+
+
+def _place(table: Table, row: str, language: str) -> Row:
+    return {"Model": row_label(table, row, language), "Language": language_title(table, language)}
+
+
+def _scale_note(table: Table) -> list[str]:
+    return [f"Scores are multiplied by {table.scale}."] if table.scale != 1 else []
+
+
+def _score_rows(table: Table, cells: Sequence[Cell]) -> list[Row]:
+    """Lay cells out in the paper's shape, with the paper's values in columns of their own."""
+    has_paper = any(cell.reported is not None for cell in cells)
+    rows = []
+    for (name, language), group in groupby(cells, lambda cell: (cell.row, cell.language)):
+        line = list(group)
+        row = _place(table, name, language) | {"Seeds": str(max(cell.seeds for cell in line))}
+        for cell in line:
+            title = METRICS[cell.metric].title
+            ours = MARKS.get(cell.verdict, "") + number(table, cell.ours)
+            if cell.seed_deviation is not None:
+                ours += f"±{number(table, cell.seed_deviation)}"
+            row[f"{title}, ours" if has_paper else title] = ours
+            row[f"{title}, paper"] = number(table, cell.reported)
+        rows.append(row)
+    return _tidy(rows)
+
+
+def _legend(table: Table, cells: Sequence[Cell]) -> list[str]:
+    counts = {cell.seeds for cell in cells if cell.seeds}
+    notes = []
+    if counts == {1}:
+        notes.append("Our scores are from one seed.")
+    elif counts:
+        seeds = f"{max(counts)} seeds" if len(counts) == 1 else "each row's seeds"
+        notes.append(f"Our scores are the mean ± the standard deviation over {seeds}.")
+    if counts:
+        notes += _scale_note(table)
+    verdicts = {cell.verdict for cell in cells}
+    if marks := [f"{mark} {verdict}" for verdict, mark in MARKS.items() if verdict in verdicts]:
+        notes.append(f"Marks: {', '.join(marks)}.")
+    return [" ".join(notes)] if notes else []
 
 
 def table_1(table: Table) -> Section:
-    suspect = [
-        f"{MARKS['suspect']} {cell.row}, {METRIC_NAMES[cell.metric]}: {cell.suspect}"
-        for cell in table.cells
-        if cell.suspect and table.comparable
-    ]
+    cells = [cell for cell in table.cells if cell.requested]
+    notes = _legend(table, cells)
+    for cell in cells:
+        if cell.verdict == "suspect":
+            place = f"{row_title(table, cell.row)}, {METRICS[cell.metric].title}"
+            notes.append(f"{MARKS['suspect']} {place}: {cell.suspect}")
+    notes += dict.fromkeys(
+        f"{variant.row} trains nothing: it decodes with the selected model of {row_title(table, variant.of)}."
+        for variant in table.variants
+        if not variant.trains
+    )
     return Section(
         f"{table.paper}, Table 1, on {table.data}",
-        Columns(table).lines(),
-        [*legend(table), *suspect, *table.notes],
-        [COMPARABLE if table.comparable else NOT_COMPARABLE, *table.headline],
+        _score_rows(table, cells),
+        [*notes, *table.notes],
+        [comparability(table), *table.headline],
         table.warnings,
     )
 
 
-def _claims(table: Table) -> Section:
-    rows = _without([Columns(table).claim(claim) for claim in table.claims])
-    metrics = dict.fromkeys(METRIC_NAMES[claim.metric] for claim in table.claims if claim.metric)
-    factors = dict.fromkeys(f"{claim.factor} x " for claim in table.claims if claim.factor)
-    difference = f"the row's {' or '.join(metrics)} less {''.join(factors)}the other's"
-    notes = [f"A difference is {difference}, with our 95% interval."]
-    if rows and "Detectable" in rows[0]:
-        notes.append(
-            "The paper's lies inside or outside it. This run would find a detectable one four times in five."
-        )
-    return Section(f"The paper's claims, on {table.data}", rows, notes if metrics else ())
+def _models(table: Table) -> Section:
+    rows = _score_rows(table, table.models)
+    return Section("Test scores of the models that the rows build on", rows, _legend(table, table.models))
 
 
-def _reasons(table: Table, details: bool) -> Section:
-    reasons = table.reasons
-    if not details and len(reasons) > FEW_REASONS + 1:
-        reasons = [*reasons[:FEW_REASONS], f"and {len(reasons) - FEW_REASONS} more"]
+def _units(table: Table, comparisons: Sequence[Comparison]) -> list[str]:
+    metrics = " or ".join(dict.fromkeys(METRICS[each.metric].title for each in comparisons if each.metric))
+    scale = f" × {table.scale}" if table.scale != 1 else ""
+    return [f"Differences are in {metrics}{scale}."] if metrics else []
+
+
+def _claim_findings(table: Table) -> Section:
+    claims = [claim for claim in table.claims if claim.requested]
+    findings = [f"{claim.text}: {claim.verdict}. {claim.finding}" for claim in claims]
+    units = _units(table, [claim for claim in claims if claim.interval and claim.share is None])
+    return Section(f"The paper's claims, on {table.data}", notes=findings + units)
+
+
+def variant_findings(table: Table) -> Section:
+    findings = []
+    for variant in table.variants:
+        name = f"{variant.row} ({what_differs(variant)}) against {row_title(table, variant.of)}"
+        if len({each.language for each in table.variants}) > 1:
+            name += f" in {language_title(table, str(variant.language))}"
+        findings.append(f"{name}. {variant.finding}")
+    return Section("Variants against their bases", notes=findings + _units(table, table.variants))
+
+
+def _claim_row(table: Table, claim: JudgedClaim) -> Row:
+    ours = number(table, claim.difference, "+")
+    interval = span(table, claim.interval, "+")
+    papers = number(table, claim.reported_difference, "+")
+    if claim.wins is not None:
+        ours = f"{claim.wins} of {claim.of}"
+    elif claim.ratio is not None:
+        ours = f"{claim.ratio:.0%}"
+    elif claim.share is not None:
+        ours = f"{claim.share:.0%}"
+        interval = share_span(claim)
+        papers = NOTHING if claim.reported_share is None else f"{claim.reported_share:.0%}"
+    return {
+        "Claim": claim.text,
+        "Ours": ours,
+        interval_name(True): interval if claim.p_value is not None else NOTHING,
+        interval_name(False): interval if claim.p_value is None else NOTHING,
+        "Paper": papers,
+        "Verdict": claim.verdict,
+    }
+
+
+def claim_numbers(table: Table) -> Section:
+    """Return the claims as a table, for a paper of one's own."""
+    claims = [claim for claim in table.claims if claim.requested]
+    notes = _units(table, [claim for claim in claims if claim.difference is not None and claim.share is None])
+    if any(claim.share is not None for claim in claims):
+        notes.append("A comparison's percentage is the first row's score as a share of the second's.")
+    return Section(f"Each claim, on {table.data}", _tidy([_claim_row(table, c) for c in claims]), notes)
+
+
+def _reasons(reasons: Sequence[str]) -> Section:
     return Section("Why it is not comparable", notes=reasons)
 
 
 def _signatures(table: Table) -> list[str]:
     lines = [f"Signature, {c.language}: {c.signature}" for c in table.cells if c.signature]
-    lines += [f"The other's, {c.language}: {c.other_signature}" for c in table.cells if c.other_signature]
+    lines += [
+        f"The second run's, {c.language}: {c.other_signature}" for c in table.cells if c.other_signature
+    ]
     return list(dict.fromkeys(lines))
 
 
 def _each_cell(table: Table) -> Section:
-    hidden = [] if table.comparable else ["Paper", "Difference", "Margin", "Verdict"]
-    hidden += ["Seeds"] * (len(table.seeds) == 1)
-    rows = _without([Columns(table).cell(cell) for cell in table.cells if cell.ours is not None], hidden)
-    notes = [
-        f"Run: {table.name}. A cell's interval covers the choice of test images alone.",
-        *_signatures(table),
+    rows = []
+    for cell in table.cells:
+        if cell.ours is None:
+            continue
+        row = _place(table, cell.row, cell.language) | {
+            "Metric": METRICS[cell.metric].title,
+            "Seeds": str(cell.seeds),
+            "Ours": number(table, cell.ours),
+            interval_name(False): span(table, cell.interval),
+        }
+        if table.comparable and cell.reported is not None:
+            row["Paper"] = number(table, cell.reported)
+            row["Difference"] = number(table, cell.difference, "+")
+            row["Margin"] = number(table, cell.margin)
+            row["Verdict"] = cell.verdict
+        rows.append(row)
+    return Section("Each cell", _tidy(rows), _signatures(table))
+
+
+def _diagnostics_row(table: Table, entry: Diagnostics) -> Row:
+    row = _place(table, entry.row, entry.language) | {
+        "Test, images": f"{entry.test_images:,}",
+        "Selected, epoch": ", ".join(map(str, entry.selected_epochs)),
+        "Distinct, captions": ", ".join(f"{count:,}" for count in entry.distinct_captions),
+        "Unknown, words": f"{entry.unknown_word_rate:.1%}",
+        "Cut off": str(entry.cut_off),
+    }
+    for control, scores in entry.scores.items():
+        for metric in ["cider"] if "cider" in scores else list(scores)[:1]:
+            title = f"{METRICS[metric].title}, {table.titles.diagnostics.get(control, control)}"
+            row[title] = number(table, scores[metric])
+    return row
+
+
+def _test_losses(table: Table) -> Section:
+    titles = table.titles.diagnostics
+    measured = [entry for entry in table.diagnostics if entry.test_losses]
+    names = dict.fromkeys([*titles, *(name for entry in measured for name in entry.test_losses)])
+    rows = [
+        _place(table, entry.row, entry.language)
+        | {
+            titles.get(name, name): f"{entry.test_losses[name]:.3f}"
+            for name in names
+            if name in entry.test_losses
+        }
+        for entry in measured
     ]
-    return Section("Each cell", rows, notes if rows else ())
+    return Section("Measured on the test references", _tidy(rows))
 
 
 def data_checks(checks: Sequence[DataCheck]) -> Section:
+    rows = [
+        {
+            "Count": check.what,
+            "Ours": f"{check.ours:,}",
+            "Theirs": f"{check.theirs:,}",
+            "Check": "differs" if check.cause else "equal",
+        }
+        for check in checks
+    ]
     causes = [f"Likely cause: {cause}." for cause in dict.fromkeys(c.cause for c in checks) if cause]
-    return Section("The data, beside the authors' counts", [data_check(check) for check in checks], causes)
+    return Section("The data, beside the authors' counts", rows, causes)
 
 
 def _two_runs(table: Table, details: bool) -> list[Section]:
     changes = [
-        {"What": change.key, "First": describe(change.ours), "Second": describe(change.other)}
-        for changes, describe in (
-            (table.settings_that_differ, describe_value),
-            (table.conditions_that_differ, str),
-        )
-        for change in changes
+        {"What": change.key, "First": describe_value(change.ours), "Second": describe_value(change.other)}
+        for change in table.settings_that_differ
     ]
-    cells = [cell for cell in table.cells if cell.ours is not None or cell.other is not None]
-    notes = [*table.notes, *([f"Scores are times {table.scale}."] if table.scale != 1 else [])]
+    changes += [
+        {"What": change.key, "First": change.ours, "Second": change.other}
+        for change in table.conditions_that_differ
+    ]
+    rows = []
+    for cell in table.cells:
+        if cell.ours is None and cell.other is None:
+            continue
+        interval = span(table, cell.difference_interval, "+")
+        rows.append(
+            _place(table, cell.row, cell.language)
+            | {
+                "Metric": METRICS[cell.metric].title,
+                "Seeds": f"{cell.seeds} and {cell.other_seeds or 0}",
+                "First": number(table, cell.ours),
+                "Second": number(table, cell.other),
+                "Difference": number(table, cell.difference, "+"),
+                interval_name(True): interval if cell.p_value is not None else NOTHING,
+                interval_name(False): interval if cell.p_value is None else NOTHING,
+                "Verdict": cell.verdict,
+            }
+        )
+    notes = _scale_note(table)
+    if any(cell.paired is False for cell in table.cells):
+        notes.append("The runs have different test images, so the differences are unpaired.")
+    if details:
+        notes += _signatures(table)
     heading = f"{table.name} against {table.other}, on {table.data}"
     return [
         Section(heading, changes, lead=table.headline, warnings=table.warnings),
-        Section(
-            "Scores", [*map(Columns(table).cell_of_two_runs, cells)], notes + _signatures(table) * details
-        ),
+        Section("Scores", _tidy(rows), notes),
     ]
 
 
+def _filled(*candidates: Section) -> list[Section]:
+    return [section for section in candidates if section.rows or section.notes or section.lead]
+
+
+def summary_sections(table: Table) -> list[Section]:
+    return _filled(table_1(table), _models(table), _claim_findings(table), variant_findings(table))
+
+
+def detail_sections(table: Table) -> list[Section]:
+    return _filled(
+        _reasons(table.reasons),
+        claim_numbers(table),
+        _each_cell(table),
+        Section("Diagnostics", _tidy([_diagnostics_row(table, entry) for entry in table.diagnostics])),
+        _test_losses(table),
+        data_checks(table.data_checks),
+    )
+
+
 def sections(table: Table, details: bool = True) -> list[Section]:
+    """Return the sections that have something to show."""
     if table.other is not None:
         return _two_runs(table, details)
-    found = [table_1(table), _claims(table), _reasons(table, details)]
     if details:
-        diagnostics = _without([Columns(table).diagnostics(entry) for entry in table.diagnostics])
-        found += [_each_cell(table), Section("Diagnostics", diagnostics), data_checks(table.data_checks)]
-    return [section for section in found if section.rows or section.notes]
+        return summary_sections(table) + detail_sections(table)
+    reasons = table.reasons
+    if len(reasons) > FEW_REASONS + 1:
+        reasons = [*reasons[:FEW_REASONS], f"and {len(reasons) - FEW_REASONS} more"]
+    return summary_sections(table) + _filled(_reasons(reasons))

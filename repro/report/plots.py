@@ -1,128 +1,233 @@
-"""The figures of a run: our scores beside the paper's, the claims' intervals, and the learning curves."""
+"""A run's plots: our scores beside the paper's, the comparisons' intervals, and the learning curves.
 
-import math
+Each has one column of panels, so that it can be read in a paper's column or on a phone.
+"""
+
 import textwrap
-from collections.abc import Mapping, Sequence
-from itertools import cycle
+from collections.abc import Iterable, Sequence
+from itertools import cycle, product
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from repro.files import printable
-from repro.report.columns import METRIC_NAMES
+from repro.metrics.registry import METRICS
+from repro.report.layout import language_title, row_label
+from repro.report.wording import interval_name, row_title, what_differs
 from repro.store.records import Epoch
 from repro.store.results import Results
-from repro.verdict.headline import short_name
-from repro.verdict.table import Table
+from repro.verdict.table import Comparison, Interval, JudgedClaim, Table
 
-OURS, THEIRS = "#1f5fa8", "#c2571a"
+OURS = "#1f5fa8"
+THEIRS = "#c2571a"
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999999")
-WIDTH = 7  # inches: a paper's two columns
+WIDTH = 4.4  # inches
+LINE = 0.16  # the height of a line of text, in inches
+LABEL_WIDTH = 22  # characters
+
+
+def wrapped(text: str, width: int) -> str:
+    return "\n".join(
+        textwrap.fill(printable(line), width, break_on_hyphens=False) for line in text.split("\n")
+    )
+
+
+def caption(table: Table) -> str:
+    """Return what every figure says of its run."""
+    parts = [f"On {table.data}"]
+    if not table.comparable:
+        parts.append("not comparable with the paper")
+    if table.changed_code:
+        parts.append("made with changed code")
+    return wrapped(printable("; ".join(parts)), 58)
 
 
 def _scaled(name: str, table: Table) -> str:
     return name if table.scale == 1 else f"{name} × {table.scale}"
 
 
-def _finish(figure: Figure, panels: Sequence[Axes], table: Table) -> Figure:
-    marks = {
-        label: mark
-        for panel in panels
-        for mark, label in zip(*panel.get_legend_handles_labels(), strict=True)
-    }
-    if marks:
-        figure.legend(marks.values(), marks, loc="outside lower center", ncols=4, frameon=False)
-    caveat = "" if table.comparable else "; not comparable with the paper"
-    figure.suptitle(textwrap.fill(printable(f"On {table.data}{caveat}"), 100), fontsize="medium")
+def _figure(table: Table, heights: Sequence[float], legend_lines: int = 2) -> tuple[Figure, list[Axes]]:
+    title = caption(table)
+    figure = Figure(
+        (WIDTH, sum(heights) + 0.5 * len(heights) + LINE * (title.count("\n") + 2 + legend_lines))
+    )
+    figure.suptitle(title, fontsize="medium")
+    return figure, list(figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0])
+
+
+def _add_legend(figure: Figure) -> None:
+    handles = {}
+    for panel in figure.axes:
+        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True):
+            handles[label] = handle
+    if handles:
+        figure.legend(
+            handles.values(), handles, loc="outside lower center", ncols=2, frameon=False, fontsize=8
+        )
+
+
+def _height(labels: Sequence[str]) -> float:
+    """Return the height of a panel with these labels down its side."""
+    return len(labels) * LINE * (1.4 + max(label.count("\n") for label in labels))
+
+
+def _set_labels(panel: Axes, labels: Sequence[str], axis: str) -> None:
+    panel.set_yticks(range(len(labels)), labels)
+    panel.set_ylim(len(labels) - 0.5, -0.5)
+    panel.set_xlabel(axis)
+    panel.xaxis.set_major_locator(MaxNLocator(5))
+    panel.margins(x=0.08)
+
+
+def scores_plot(table: Table) -> Figure | None:
+    cells = [cell for cell in table.cells if cell.requested]
+    if not cells:
+        return None
+    metrics = list(dict.fromkeys(cell.metric for cell in cells))
+    seeds = {(cell.row, cell.language): cell.seeds for cell in cells}
+    labels = []
+    for (row, language), count in seeds.items():
+        label = row_label(table, row, language)
+        if len({cell.language for cell in cells}) > 1:
+            label += f", {language_title(table, language)}"
+        if len(set(seeds.values())) > 1:
+            label += ", 1 seed" if count == 1 else f", {count} seeds"
+        labels.append(wrapped(label, LABEL_WIDTH))
+
+    figure, panels = _figure(table, [_height(labels)] * len(metrics))
+    for cell in cells:
+        panel = panels[metrics.index(cell.metric)]
+        y = list(seeds).index((cell.row, cell.language))
+        if cell.ours is not None and cell.interval and cell.by_seed:
+            panel.plot(cell.ours * table.scale, y, "o", color=OURS, label="ours")
+            bounds = [bound * table.scale for bound in cell.interval]
+            panel.plot(bounds, [y, y], color=OURS, linewidth=1, label=interval_name(False))
+            if cell.seeds > 1:
+                scores = [score * table.scale for score in cell.by_seed]
+                panel.plot(scores, [y] * cell.seeds, "|", color=OURS, markersize=11, label="each seed")
+        if cell.reported is not None:
+            suspect = cell.verdict == "suspect"
+            label = "the paper's, suspect" if suspect else "the paper's"
+            fill = "white" if suspect else THEIRS
+            panel.plot(cell.reported * table.scale, y, "D", color=THEIRS, markerfacecolor=fill, label=label)
+    for panel, metric in zip(panels, metrics, strict=True):
+        _set_labels(panel, labels, _scaled(METRICS[metric].title, table))
+    _add_legend(figure)
     return figure
 
 
-def scores_plot(table: Table) -> Figure:
-    scale, metrics = table.scale, list(dict.fromkeys(cell.metric for cell in table.cells))
-    lines = list(dict.fromkeys((cell.row, cell.language) for cell in table.cells))
-    figure = Figure((WIDTH, 1.3 + 0.3 * len(lines)))
-    panels = list(figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0])
-    for cell in table.cells:
-        panel, y = panels[metrics.index(cell.metric)], lines.index((cell.row, cell.language))
-        if cell.ours is not None and cell.interval and cell.by_seed:
-            bounds = [bound * scale for bound in cell.interval]
-            panel.plot(bounds, [y, y], color=OURS, linewidth=1, label="95% over test images")
-            panel.plot(cell.ours * scale, y, "o", color=OURS, label="ours")
-            if len(seeds := [score * scale for score in cell.by_seed]) > 1:
-                panel.plot(seeds, [y] * len(seeds), "|", color=OURS, markersize=11, label="each seed")
-        if cell.reported is not None:
-            label, fill = "the paper's", THEIRS
-            if cell.suspect and table.comparable:
-                label, fill = "the paper's, suspect", "white"
-            panel.plot(cell.reported * scale, y, "D", color=THEIRS, markerfacecolor=fill, label=label)
-    for panel, metric in zip(panels, metrics, strict=True):
-        panel.set_xlabel(_scaled(METRIC_NAMES[metric], table))
-        panel.xaxis.set_major_locator(MaxNLocator(3))
-        panel.margins(x=0.12)
-    panels[0].set_yticks(range(len(lines)), [f"{row} ({language})" for row, language in lines])
-    panels[0].set_ylim(len(lines) - 0.5, -0.5)
-    return _finish(figure, panels, table)
+def _draw_comparison(
+    panel: Axes, y: int, judged: Comparison, value: float | None, interval: Interval | None, scale: float
+) -> None:
+    panel.plot((value or 0) * scale, y, "o", color=OURS, label="ours")
+    if interval:
+        tested = judged.p_value is not None
+        bounds = [bound * scale for bound in interval]
+        panel.plot(bounds, [y, y], "-" if tested else "--", color=OURS, label=interval_name(tested))
 
 
 def claims_plot(table: Table) -> Figure | None:
+    """Plot the claims that are differences, those that are shares, and the variants, each in a panel."""
+
+    def label(name: str, judged: Comparison) -> str:
+        return wrapped(f"{name}\n({judged.verdict})", LABEL_WIDTH)
+
+    def metric(comparisons: Iterable[Comparison]) -> str:
+        return " or ".join(dict.fromkeys(METRICS[str(each.metric)].title for each in comparisons))
+
     claims = [claim for claim in table.claims if claim.interval]
-    if not claims:
+    differences = {label(claim.text, claim): claim for claim in claims if claim.share is None}
+    shares = {label(claim.text, claim): claim for claim in claims if claim.share is not None}
+    variants = {}
+    for variant in table.variants:
+        name = f"{variant.row} ({what_differs(variant)}) − {row_title(table, variant.of)}"
+        if len({each.language for each in table.variants}) > 1:
+            name += f", {language_title(table, str(variant.language))}"
+        if variant.interval:
+            variants[wrapped(name, LABEL_WIDTH)] = variant
+    groups = [group for group in (differences, shares, variants) if group]
+    if not groups:
         return None
-    figure = Figure((WIDTH, 1.3 + 0.3 * len(claims)))
-    panel = figure.subplots()
-    panel.axvline(0, color="#555", linewidth=1)
-    for y, claim in enumerate(claims):
-        covers, style = ("test images", "--") if claim.p_value is None else ("seeds and images", "-")
-        bounds = [bound * table.scale for bound in claim.interval or ()]
-        panel.plot(bounds, [y, y], style, color=OURS, label=f"95% over {covers}")
-        panel.plot((claim.difference or 0) * table.scale, y, "o", color=OURS, label="ours")
-        if claim.reported_difference is not None:
-            panel.plot(claim.reported_difference * table.scale, y, "D", color=THEIRS, label="the paper's")
-        panel.text(1.02, y, claim.verdict, transform=panel.get_yaxis_transform(), va="center")
-    panel.set_yticks(range(len(claims)), [*map(short_name, claims)])
-    panel.set_ylim(len(claims) - 0.5, -0.5)
-    metrics = " or ".join(dict.fromkeys(METRIC_NAMES[claim.metric] for claim in claims if claim.metric))
-    panel.set_xlabel(_scaled(f"difference in {metrics}", table))
-    return _finish(figure, [panel], table)
 
-
-def _curve(panel: Axes, history: Sequence[Epoch], values: Sequence[float], name: str, colour: str) -> None:
-    marker = "." if len(history) == 1 else ""
-    panel.plot([e.epoch for e in history], values, color=colour, linewidth=1, marker=marker, label=name)
+    figure, panels = _figure(table, [_height(list(group)) for group in groups])
+    for panel, group in zip(panels, groups, strict=True):
+        for y, judged in enumerate(group.values()):
+            papers = None
+            if isinstance(judged, JudgedClaim) and group is shares:
+                scale = 100
+                papers = judged.reported_share
+                panel.axvline(scale * (judged.factor or 1), color="#555", linewidth=1)
+                _draw_comparison(panel, y, judged, judged.share, judged.share_interval, scale)
+            else:
+                scale = table.scale
+                papers = judged.reported_difference if isinstance(judged, JudgedClaim) else None
+                panel.axvline(0, color="#555", linewidth=1)
+                _draw_comparison(panel, y, judged, judged.difference, judged.interval, scale)
+            if papers is not None:
+                panel.plot(papers * scale, y, "D", color=THEIRS, label="the paper's")
+        name = metric(group.values())
+        _set_labels(
+            panel,
+            list(group),
+            f"{name} kept (%)" if group is shares else _scaled(f"Difference in {name}", table),
+        )
+    _add_legend(figure)
+    return figure
 
 
 def curves_plot(results: Results, table: Table) -> Figure | None:
-    """Above, validation CIDEr for each language, on one scale. Below, each training loss."""
+    """Plot validation CIDEr for each language, and then each training loss. Each seed is a line."""
     histories = results.histories()
     if not histories:
         return None
-    tested: Mapping[str, list[str]] = {
-        name: [line.language for line in results.paper.table if line.row == name]
-        or results.recipe.data.languages[:1]  # a model that is no row writes the helping language
+    paper = results.paper
+    lines = [(line.row, line.language) for line in (*paper.table, *paper.models)]
+    lines += [(line.row, line.language) for line in paper.variants]
+    # A model that paper.json does not list writes the recipe's first language.
+    tested = {
+        name: [each for row, each in lines if row == name] or results.recipe.data.languages[:1]
         for name in histories
     }
     languages = list(dict.fromkeys(language for each in tested.values() for language in each))
     losses = list(dict.fromkeys(loss for seeds in histories.values() for loss in seeds[0][0].losses))
-    figure = Figure((WIDTH, 5))
-    grid = figure.add_gridspec(2)
-    upper = list(grid[0].subgridspec(1, len(languages)).subplots(sharex=True, sharey=True, squeeze=False)[0])
-    lower = list(grid[1].subgridspec(1, len(losses) or 1).subplots(sharex=True, squeeze=False)[0])
-    for (name, seeds), colour in zip(histories.items(), cycle(COLOURS)):
+    labels = {name: wrapped(row_label(table, name, tested[name][0]), 28) for name in histories}
+    legend_lines = sum(label.count("\n") + 1 for label in labels.values()) // 2 + 2
+    figure, panels = _figure(table, [1.4] * (len(languages) + len(losses)), legend_lines)
+    validation = dict(zip(languages, panels, strict=False))
+    training = dict(zip(losses, panels[len(languages) :], strict=True))
+
+    def draw(panel: Axes, history: Sequence[Epoch], values: Sequence[float], **style: str) -> None:
+        epochs = [entry.epoch for entry in history]
+        panel.plot(epochs, values, linewidth=1, marker="." if len(history) == 1 else "", **style)  # type: ignore[arg-type]
+
+    for (name, seeds), (dashes, colour) in zip(histories.items(), cycle(product(["-", "--", ":"], COLOURS))):
+        style = {"color": colour, "linestyle": dashes, "label": labels[name]}
         for history in seeds:
-            best = history.index(max(history, key=lambda epoch: epoch.cider))
+            best = history.index(max(history, key=lambda entry: entry.cider))
             for language in tested[name]:
-                panel = upper[languages.index(language)]
                 ciders = [e.validation.get(f"cider_{language}", e.cider) * table.scale for e in history]
-                _curve(panel, history, ciders, name, colour)
-                panel.plot(history[best].epoch, ciders[best], "o", color=colour, markersize=4)
-            for panel, loss in zip(lower, losses, strict=False):
-                if loss in history[0].losses:
-                    _curve(panel, history, [e.losses.get(loss, math.nan) for e in history], name, colour)
-    upper[0].set_ylabel(_scaled("validation CIDEr", table))
-    lower[0].set_ylabel("training loss")
-    for panel, title in [*zip(upper, languages, strict=True), *zip(lower, losses, strict=False)]:
-        panel.set(title=title, xlabel="epoch")
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    return _finish(figure, upper, table)
+                draw(validation[language], history, ciders, **style)
+                validation[language].plot(history[best].epoch, ciders[best], "o", color=colour, markersize=4)
+            for loss in history[0].losses:
+                draw(training[loss], history, [entry.losses[loss] for entry in history], **style)
+    for language, panel in validation.items():
+        panel.set(title=f"Validation in {language_title(table, language)}", ylabel=_scaled("CIDEr", table))
+    for loss, panel in training.items():
+        panel.set(title="Training", ylabel=table.titles.losses.get(loss, loss))
+    for panel in panels:
+        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    panels[-1].set_xlabel("Epoch")
+    _add_legend(figure)
+    return figure
+
+
+def plots(results: Results, table: Table) -> dict[str, Figure]:
+    """Return the plots that have something to show, by name. Call it within `our_style`."""
+    figures = {
+        "scores": scores_plot(table),
+        "claims": claims_plot(table),
+        "curves": curves_plot(results, table),
+    }
+    return {name: figure for name, figure in figures.items() if figure}

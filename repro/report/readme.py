@@ -1,23 +1,19 @@
-"""An archive's README.md and requirements.txt: what a reader needs to check the run, rerun it and cite it."""
+"""An archive's README.md: what a reader needs to check the run, rerun it and cite it."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
-import jinja2
-
-from repro.files import configs_folder, departures_page, read_text
-from repro.progress import clock
-from repro.recipe import describe_value, flatten, read_toml
+import repro
+from repro.files import configs_folder
+from repro.recipe import flatten, read_toml
 from repro.records import Record, validated
-from repro.report.formats import markdown_text
-from repro.report.layout import COMPARABLE, NOT_COMPARABLE
-from repro.store.records import Conditions
+from repro.report.wording import comparability
+from repro.report.writing import fill_template
+from repro.store.folder import JobFolder
 from repro.store.results import Results
 from repro.verdict.table import Table
-
-NOT_FROM_PIP = ("repro", "python", "chainer")
 
 
 class Credit(Record):
@@ -26,9 +22,21 @@ class Credit(Record):
     text: str
 
 
-def requirements(attempt: Conditions) -> str:
-    versions = {name: version for name, version in attempt.versions.items() if name not in NOT_FROM_PIP}
-    return "".join(f"{pin}\n" for pin in attempt.packages or map("==".join, versions.items()))
+class Setup(NamedTuple):
+    """What a command line sets that can change a job's rounding."""
+
+    ops: str
+    device: str
+    threads: int | None
+    precision: str
+
+
+class Rerun(NamedTuple):
+    """One `repro run` command."""
+
+    setup: Setup
+    seeds: str
+    rows: Sequence[str]
 
 
 def _credits(settings: dict[str, Any]) -> list[str]:
@@ -43,46 +51,76 @@ def _credits(settings: dict[str, Any]) -> list[str]:
     ]
 
 
-def _departures(results: Results, settings: dict[str, Any]) -> Iterator[list[str]]:
-    """The manual's words for each that the run cites. Its last columns are: we do, setting, evidence."""
-    lines = (line.split("|")[1:-1] for line in read_text(departures_page()).splitlines())
-    rows = {cells[0].strip(): [cell.strip() for cell in cells] for cells in lines if len(cells) > 5}
-    for number, topic, key in results.paper.departures:
-        if cells := rows.get(number):
-            code = f" The released code: {cells[3]}." if len(cells) > 6 else ""
-            setting = f"{key} = {describe_value(settings[key])}" if key in settings else ""
-            yield [number, markdown_text(topic), f"{cells[2]}.{code}", cells[-3], markdown_text(setting)]
-
-
 def seed_ranges(seeds: Sequence[int]) -> Iterator[str]:
-    """As --seeds takes them."""
-    for _, pairs in groupby(enumerate(seeds), lambda pair: pair[1] - pair[0]):
+    """Yield each run of consecutive seeds, as --seeds takes it."""
+    for _, pairs in groupby(enumerate(sorted(seeds)), lambda pair: pair[1] - pair[0]):
         run = [seed for _, seed in pairs]
         yield f"{run[0]}-{run[-1]}" if run[0] else str(len(run))
 
 
-def archive_readme(results: Results, table: Table) -> str:
-    origins, settings = results.origins, flatten(results.recipe.settings())
-    latest = origins.attempts[-1]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("repro.report", "."),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
+def _setups(results: Results, folder: JobFolder) -> list[Setup]:
+    """Return the setups under which a finished job was made, each once."""
+    record = folder.record()
+    summary = folder.stored_summary()
+    assert summary
+    ops = [*(epoch.ops for epoch in folder.history()), summary.ops]
+    setups = (
+        Setup(each, "gpu" if attempt.hardware.gpu else "cpu", attempt.threads, attempt.precision)
+        for attempt in (record.attempts if record else results.attempts)
+        for each in ops
     )
-    templates.filters |= {"text": markdown_text, "clock": clock}
-    return templates.get_template("readme.jinja").render(
-        table=table,
-        headline=[COMPARABLE if table.comparable else NOT_COMPARABLE, *table.headline],
-        record=results.record,
-        origins=origins,
+    return list(dict.fromkeys(setups))
+
+
+def _reruns(results: Results) -> tuple[list[Rerun], list[str]]:
+    """Return the commands that make the finished jobs again, and the jobs that they would make otherwise."""
+    finished = [folder for folder in results.jobs if results.summary(folder)]
+    setups = {(folder.name, folder.seed): _setups(results, folder) for folder in finished}
+    upstream = {line.row: line.builds_on for line in results.paper.table}
+    upstream |= {line.row: line.builds_on for line in results.paper.variants}
+
+    rows_of: dict[tuple[int, Setup], list[str]] = {}
+    for folder in finished:
+        if folder.is_row:
+            rows_of.setdefault((folder.seed, setups[folder.name, folder.seed][-1]), []).append(folder.name)
+    seeds_of: dict[tuple[Setup, tuple[str, ...]], list[int]] = {}
+    for (seed, setup), rows in sorted(rows_of.items(), key=lambda item: item[0][0]):
+        seeds_of.setdefault((setup, tuple(rows)), []).append(seed)
+
+    # A model or a base is made by the first command that needs it.
+    bases = {line.row: line.of for line in results.paper.variants}
+    made_under: dict[tuple[str | None, int], Setup] = {}
+    reruns = []
+    for (setup, names), seeds in seeds_of.items():
+        reruns += [Rerun(setup, text, names) for text in seed_ranges(seeds)]
+        for name in [*names, *map(bases.get, names), *map(upstream.get, names)]:
+            for seed in seeds:
+                made_under.setdefault((name, seed), setup)
+    return reruns, [
+        f"{name}, seed {seed}"
+        for (name, seed), own in setups.items()
+        if own != [made_under.get((name, seed))]
+    ]
+
+
+def archive_readme(results: Results, table: Table, has_diff: bool) -> str:
+    settings = flatten(results.recipe.settings())
+    latest = results.attempts[-1]
+    reruns, mixed = _reruns(results)
+    cuda = [n for n in (12, 13) if latest.hardware.gpu and f"cupy-cuda{n}x" in latest.versions]
+    return fill_template(
+        "readme.md.jinja",
+        results,
+        table,
+        headline=[comparability(table), *table.headline],
         latest=latest,
-        extra="".join(
-            f"[cuda{n}]" for n in (12, 13) if latest.hardware.gpu and f"cupy-cuda{n}x" in latest.versions
-        ),
-        needs_data=not settings["data.scenes"],
+        has_diff=has_diff,
+        is_older=latest.versions.get("repro") != repro.__version__,
+        code_changed=len({attempt.code for attempt in results.attempts}) > 1,
+        unfinished=sum(folder.has_begun() and not results.summary(folder) for folder in results.jobs),
+        reruns=reruns,
+        mixed=mixed,
+        extra=f"[cuda{cuda[0]}]" if cuda else "",
         removed=[key for key, value in settings.items() if value == f"({key})"],
-        seeds=list(seed_ranges(table.seeds)),
         credits=_credits(settings),
-        departures=list(_departures(results, settings)),
     )

@@ -1,24 +1,126 @@
-"""Writes a run's tables, figures and report from its stored statistics."""
+"""Writes a run's tables, figures and report.html from its stored statistics. No model is needed."""
 
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from repro.data.languages import iso_language
 from repro.files import remove_unfinished, write_text
-from repro.report.formats import render
-from repro.report.html import html_report
-from repro.report.latex import table_to_input
+from repro.progress import clock, log
+from repro.recipe import describe_value, flatten
+from repro.records import Record, validated
+from repro.report.formats import markdown_text, render
+from repro.report.latex import claims_to_input, table_to_input
+from repro.report.layout import MARKS, detail_sections, row_label, summary_sections
+from repro.report.wording import comparison_table, paper_data
+from repro.settings import without_paths
+from repro.store.figures import jpeg_image, jpeg_text
 from repro.store.folder import RunFolder
 from repro.store.results import Results
-from repro.verdict.comparison import against_paper
 from repro.verdict.table import Table
 
 
-def write_report(run: RunFolder) -> Table:
-    from repro.report.drawing import write_figures  # matplotlib takes long to import
+class Departure(Record):
+    """An entry of original_configs/departures/."""
 
+    number: str
+    topic: str
+    paper: str  # what it says
+    code: str = ""  # what the authors' code does
+    ours: str
+    setting: str = ""
+
+
+def departures(paper: str) -> list[Departure]:
+    entries = paper_data("departures", paper).get("departure", [])
+    return validated(list[Departure], entries, f"the departures of {paper}")
+
+
+def fill_template(name: str, results: Results, table: Table, **values: Any) -> str:
+    """Render a template of this package. One for HTML escapes every value."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("repro.report", "."),
+        autoescape=".html" in name,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {
+        "iso": iso_language,
+        "setting": describe_value,
+        "text": markdown_text,
+        "clock": clock,
+    }
+    return templates.get_template(name).render(
+        results=results,
+        record=results.record,
+        table=table,
+        settings=flatten(without_paths(results.recipe.settings())),
+        departures=departures(results.recipe.paper),
+        **values,
+    )
+
+
+def _html(results: Results, table: Table, svgs: Mapping[str, str]) -> str:
+    from repro.report.pictures import overlay, sample_captions
+
+    return fill_template(
+        "report.html.jinja",
+        results,
+        table,
+        summary=summary_sections(table),
+        details=detail_sections(table),
+        plots={name: svg[svg.index("<svg") :] for name, svg in svgs.items()},
+        figures=results.run.figures(),
+        marks={mark: verdict for verdict, mark in MARKS.items()},
+        row_label=row_label,
+        sample_captions=sample_captions,
+        overlaid=lambda thumbnail, weights: jpeg_text(overlay(jpeg_image(thumbnail), weights)),
+    )
+
+
+def svg_plots(results: Results, table: Table) -> dict[str, str]:
+    from repro.report.drawing import figure_bytes, our_style  # matplotlib is slow to import
+    from repro.report.plots import plots
+
+    with our_style():
+        return {name: figure_bytes(figure, "svg").decode() for name, figure in plots(results, table).items()}
+
+
+def write_report(run: RunFolder) -> Table:
     results = Results(run)
-    table = against_paper(results)
+    table = comparison_table(results)
     write_text(run.path / "table1.json", render(table, "json"))
     write_text(run.path / "table1.md", render(table, "markdown"))
     write_text(run.path / "table1.tex", table_to_input(table))
-    remove_unfinished(run.path / "figures")
-    svg_files = write_figures(results, table, run.path / "figures", ["svg"])
-    write_text(run.path / "report.html", html_report(results, table, svg_files))
+    write_text(run.path / "claims.tex", claims_to_input(table))
+    svgs = svg_plots(results, table)
+    folder = run.path / "figures"
+    if folder.is_symlink():
+        log.warning(
+            f"{folder} is a link, so no figure is written there. `repro compare --figures` draws them."
+        )
+    else:
+        remove_unfinished(folder)
+        for name, svg in svgs.items():
+            write_text(folder / f"{name}.svg", svg)
+    write_text(run.path / "report.html", _html(results, table, svgs))
     return table
+
+
+def write_figures(results: Results, table: Table, folder: Path) -> list[Path]:
+    """Write every figure into a folder of the user's, as SVG and PDF. Return the paths."""
+    from repro.report.drawing import our_style, save_figures
+    from repro.report.pictures import pictures
+    from repro.report.plots import plots
+
+    with our_style():
+        figures = plots(results, table) | pictures(table, results.run.figures())
+        files = {
+            folder / f"{name}.{kind}": figure for name, figure in figures.items() for kind in ("svg", "pdf")
+        }
+        save_figures(files)
+    return list(files)

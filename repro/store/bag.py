@@ -19,6 +19,7 @@ from repro.store.folder import RunFolder
 
 MANIFEST, TAG_MANIFEST = "manifest-sha256.txt", "tagmanifest-sha256.txt"
 README = "README.md"
+BAG_INFO = re.compile(rb"External-Identifier: .*\nPayload-Oxum: [\d.]+\n")
 LITTER = re.compile(r"(^|/)(__MACOSX/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")  # of file managers
 MAX_MEMBERS = 50_000
 MAX_GROWTH = 512 << 20  # beyond twice the zip's own size; models are stored as they are
@@ -28,16 +29,16 @@ def _manifest(digests: Mapping[str, str]) -> bytes:
     return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
 
 
-def write_bag(target: Path, name: str, payload: Mapping[str, Path], readme: str = "") -> None:
-    """No time, owner or order of files enters the zip."""
+def write_bag(target: Path, name: str, payload: Mapping[str, Path], readme: str) -> None:
+    """Write the files as a zipped bag. No time, owner or order of files enters the zip."""
     files = {f"data/{relative}": path for relative, path in payload.items()}
     octets = sum(path.stat().st_size for path in files.values())
     tags = {
         "bagit.txt": b"BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n",
         "bag-info.txt": f"External-Identifier: {name}\nPayload-Oxum: {octets}.{len(files)}\n".encode(),
         MANIFEST: _manifest({relative: file_digest(path) for relative, path in files.items()}),
+        README: readme.encode(),
     }
-    tags |= {README: readme.encode()} if readme else {}
     tags[TAG_MANIFEST] = _manifest({tag: hashlib.sha256(text).hexdigest() for tag, text in tags.items()})
     with atomic_path(target) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for relative in sorted([*tags, *files]):
@@ -55,17 +56,47 @@ def _litter(names: Iterable[str]) -> set[str]:
     return litter
 
 
-def hash_problems(bag: Path) -> list[str]:
+def _listed(manifest: str) -> dict[str, str]:
+    """Return a manifest's hashes, by file name."""
+    lines = (line.partition(" ") for line in manifest.splitlines() if line.strip())
+    return {name.strip(): digest for digest, _, name in lines}
+
+
+def is_our_bag(path: Path) -> bool:
+    """Whether the file is a zip that `write_bag` made, with nothing added to it or changed since."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {
+                name for name in archive.namelist() if not name.endswith("/") and not LITTER.search(name)
+            }
+            root = min(names).partition("/")[0]
+            listed: dict[str, str] = {}
+            for manifest in MANIFEST, TAG_MANIFEST:
+                listed |= _listed(archive.read(f"{root}/{manifest}").decode())
+            return (
+                BAG_INFO.fullmatch(archive.read(f"{root}/bag-info.txt")) is not None
+                and "data/run.json" in listed
+                and names == {f"{root}/{name}" for name in (*listed, TAG_MANIFEST)}
+                and all(hashlib.sha256(archive.read(f"{root}/{n}")).hexdigest() == listed[n] for n in listed)
+            )
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, ValueError):
+        return False
+
+
+def hash_problems(bag: Path, skip: str | None = None) -> list[str]:
+    """Return the files that are not as the manifests say. Those that end in `skip` may be missing."""
     listed: dict[str, str] = {}
     for manifest in TAG_MANIFEST, MANIFEST:
         if not (bag / manifest).is_file():
             return [f"{manifest} is missing"]
-        lines = (line.partition(" ") for line in read_text(bag / manifest).splitlines() if line.strip())
-        listed |= {name.strip(): digest for digest, _, name in lines}
+        listed |= _listed(read_text(bag / manifest))
     found = {path.relative_to(bag).as_posix() for path in bag.rglob("*") if path.is_file()} - {TAG_MANIFEST}
     found -= _litter(found - listed.keys())
+    missing = sorted(name for name in listed.keys() - found if not (skip and name.endswith(skip)))
     return [
-        *(f"{name} is missing" for name in sorted(listed.keys() - found)),
+        *(f"{name} is missing" for name in missing),
         *(f"{name} is extra: no manifest lists it" for name in sorted(found - listed.keys())),
         *(
             f"{name} has changed"
@@ -94,7 +125,7 @@ def _refuse_unsafe(path: Path, members: list[zipfile.ZipInfo]) -> None:
 
 
 def _unpack(path: Path, folder: Path, with_models: bool) -> list[str]:
-    """Return the members that are damaged."""
+    """Unpack the zip into the folder. Return the members that are damaged."""
     damaged = []
     try:
         with zipfile.ZipFile(path) as archive:
@@ -130,7 +161,7 @@ def _in_folder(folder: Path, problems: list[str]) -> Opened:
 
 @contextmanager
 def open_run(path: Path, with_models: bool = False) -> Iterator[Opened]:
-    """A run folder, an archive, or an archive that was unpacked."""
+    """Open a run folder, an archive, or an archive that was unpacked."""
     if not path.exists():
         raise InputError(f"there is no {path}. Give a run's folder, or its archive.")
     if path.is_dir():

@@ -4,15 +4,21 @@ import base64
 import io
 
 from PIL import Image
+from pydantic import Field
 
 from repro.records import Record
 from repro.store.records import ImageId
 
 
 def jpeg_text(image: Image.Image) -> str:
+    """Return the image as a JPEG in base64."""
     stream = io.BytesIO()
     image.save(stream, "JPEG", quality=85)
     return base64.b64encode(stream.getvalue()).decode()
+
+
+def jpeg_image(text: str) -> Image.Image:
+    return Image.open(io.BytesIO(base64.b64decode(text)))
 
 
 class SampleCaption(Record):
@@ -25,6 +31,7 @@ class Sample(Record):
     image_id: ImageId
     thumbnail: str | None  # None if the run has only stored features
     captions: list[SampleCaption]
+    references: dict[str, str] = Field(default_factory=dict)  # one for each language
 
 
 class AttentionExample(Record):

@@ -162,7 +162,9 @@ class RunFolder:
 
     def paper(self) -> PaperSnapshot:
         path = self.path / "paper.json"
-        return versioned(PaperSnapshot, read_json(path), path)
+        return versioned(
+            PaperSnapshot, {"models": [], "variants": [], "same_test_images": False} | read_json(path), path
+        )
 
     def image_digests(self) -> dict[str, str]:
         return read_record(dict[str, str], self.path / "images.json")

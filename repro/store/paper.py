@@ -1,23 +1,12 @@
-"""paper.json: the paper's table and claims, and the rule for verdicts, as they were when the run began."""
+"""paper.json: the paper's table and claims, and the run's own rows beside them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, Strict
+from pydantic import Field, PositiveInt
 
 from repro.metrics.registry import MetricName
 from repro.records import Record
 from repro.store.records import JobName
-
-
-class Rule(Record):
-    """For intervals and verdicts."""
-
-    version: int
-    resamples: int
-    seed: Annotated[int, Field(ge=0, lt=1 << 32)]
-
-
-RULE = Rule(version=2, resamples=1000, seed=0)  # the one that new runs are given
 
 
 class Suspect(Record):
@@ -35,7 +24,6 @@ class PaperFacts(Record):
     scale: PositiveInt  # by which the paper multiplies its scores
     digits: Annotated[int, Field(ge=0, le=15)]
     suspect: list[Suspect]
-    departures: list[Annotated[tuple[str, str, str], Strict(False)]]  # number, topic and setting
     metrics: Annotated[list[MetricName], Field(min_length=1)]
     same_test_images: bool = False  # whether a comparable run is sure to have the paper's
 
@@ -47,6 +35,15 @@ class Line(Record):
     language: JobName
     reported: dict[MetricName, float]
     builds_on: str | None = None  # the model that the row shares with others
+
+
+class VariantLine(Record):
+    row: JobName
+    of: JobName
+    language: JobName
+    settings: dict[str, Any]  # by dotted key, those that it sets
+    trains: bool  # false if it decodes with its base's model
+    builds_on: str | None  # the model that it shares with its base
 
 
 class _Claim(Record):
@@ -86,8 +83,9 @@ Claim = Annotated[BeatsClaim | WinsClaim | ParametersClaim, Field(discriminator=
 class PaperSnapshot(PaperFacts):
     format: int
     table: Annotated[list[Line], Field(min_length=1)]
+    models: list[Line]  # those that are no rows
+    variants: list[VariantLine]
     claims: list[Claim]
-    rule: Rule
 
     def suspicion(self, row: str, language: str, metric: MetricName) -> str | None:
         return next(

@@ -1,13 +1,15 @@
 """What a run has measured so far, read from its folder."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from repro.errors import InputError
-from repro.store.folder import MADE_AGAIN, RunFolder
-from repro.store.origins import Origins
-from repro.store.records import Epoch, JobSummary, VariantScores
+from repro.store.folder import MADE_AGAIN, JobFolder, RunFolder
+from repro.store.origins import Origins, training_seconds
+from repro.store.records import Conditions, Epoch, JobSummary, VariantScores
 
 
 @dataclass
@@ -36,6 +38,34 @@ class Results:
         for line in self.paper.table:
             for seed in self.record.seeds:
                 self._read(line.row, line.language, seed)
+
+    @property
+    def attempts(self) -> Sequence[Conditions]:
+        return self.origins.attempts
+
+    @property
+    def jobs(self) -> list[JobFolder]:
+        return self.run.own_jobs(self.record)
+
+    def summary(self, folder: JobFolder) -> JobSummary | None:
+        return folder.summary(self.recipe.train.epochs)
+
+    @property
+    def training_seconds(self) -> float:
+        return training_seconds(self.run)
+
+    @property
+    def changed_files(self) -> list[str]:
+        return sorted(
+            {n for each in self.attempts for n in re.findall(r"(?m)^diff --git .* b/(.*)$", each.diff)}
+        )
+
+    @property
+    def job_notes(self) -> list[str]:
+        return self.origins.describe_unrecorded()
+
+    def describe_code(self) -> str:
+        return self.origins.describe_code()
 
     def _read(self, row: str, language: str, seed: int) -> None:
         folder = self.run.job(row, seed)

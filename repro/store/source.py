@@ -32,6 +32,11 @@ def _git(*arguments: str, check: bool = True) -> str:
     return done.stdout.decode(errors="replace")
 
 
+def diff() -> str:
+    """Return the changes to a checkout's tracked files, as `git apply` takes them. Elsewhere it is empty."""
+    return _git("diff", *AS_A_PATCH, "HEAD", "--", *PRODUCT) if (PACKAGE.parent / ".git").exists() else ""
+
+
 def _of_checkout() -> Source:
     diff = _git("diff", *AS_A_PATCH, "HEAD", "--", *PRODUCT)
     for new in _git("ls-files", "-z", "--others", "--exclude-standard", "--", *PRODUCT).split("\0")[:-1]:

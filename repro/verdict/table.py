@@ -1,15 +1,13 @@
 """A run beside the paper, or beside another run: the one object that every format shows, and table1.json."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, Strict
+from pydantic import Field
 
-from repro.metrics.registry import MetricName
 from repro.records import Record
-from repro.store.paper import Rule
-from repro.store.records import DataCheck, VariantScores
+from repro.store.records import DataCheck
 
-Interval = Annotated[tuple[float, float], Strict(False)]
+Interval = tuple[float, float]
 Verdict = Literal[
     "consistent", "above", "below", "inconclusive", "not judged", "suspect", "not comparable", "missing"
 ]
@@ -17,61 +15,106 @@ ClaimVerdict = Literal["supported", "contradicted", "inconclusive", "not judged"
 Problem = Literal["collapsed", "diverged"]
 
 
+class Rule(Record):
+    """How intervals and verdicts are computed. docs/verdict.md states it."""
+
+    version: int
+    resamples: int
+    seed: int
+
+
+RULE = Rule(version=3, resamples=1000, seed=0)
+
+
 class Cell(Record):
-    """What is not known is None."""
+    """One row's score on one metric. What is not known is None."""
 
     row: str
     language: str
-    metric: MetricName
-    ours: float | None
-    reported: float | None
-    verdict: Verdict
-    suspect: str | None
-    difference: float | None
-    interval: Interval | None
-    standard_error: float | None
-    by_seed: list[float] | None
-    seed_deviation: float | None
-    margin: float | None
-    p_value: float | None
-    verdict_after_holm: Verdict | None
-    signature: str | None
+    metric: str
+    requested: bool  # the run was asked for this row and this metric
+    ours: float | None = None
+    reported: float | None = None
+    verdict: Verdict = "missing"
+    suspect: str | None = None
+    difference: float | None = None
+    interval: Interval | None = None  # over the test images alone
+    standard_error: float | None = None
+    by_seed: list[float] | None = None
+    seed_deviation: float | None = None
+    margin: float | None = None
+    p_value: float | None = None
+    verdict_after_holm: Verdict | None = None
+    signature: str | None = None
     pooled_deviation: float | None = None  # over seeds, pooled over the rows
     # Only beside another run:
     difference_interval: Interval | None = None
     paired: bool | None = None
     other: float | None = None
+    other_seeds: int | None = None
     other_signature: str | None = None
 
+    def model_post_init(self, context: Any) -> None:
+        self.model_fields_set.update(
+            Cell.model_fields
+        )  # so that table1.json has every field, if only as null
 
-class JudgedClaim(Record):
-    """A claim of `runs/paper.py`, with what was found. The fields that it has depend on its kind."""
+    @property
+    def seeds(self) -> int:
+        return len(self.by_seed or ())
+
+
+class Comparison(Record):
+    """Whether one row scores more than another. table1.json has only the fields that apply."""
+
+    row: str
+    language: str | None = None
+    metric: str | None = None
+    verdict: ClaimVerdict
+    finding: str = ""  # the result, in words
+    difference: float | None = None
+    interval: Interval | None = None  # over seeds and images if there is a p_value; else over images alone
+    image_interval: Interval | None = None
+    paired: bool | None = None  # both rows have the same test images
+    pooled: bool | None = None  # the seed variance is the pooled one, and not the pair's own, larger one
+    p_value: float | None = None
+    detectable: float | None = None
+
+
+class JudgedClaim(Comparison):
+    """A claim of store/paper.py, with what the run found."""
 
     id: str
     kind: str
     text: str
-    row: str
     against: str | list[str]
-    language: str | None = None
-    metric: MetricName | None = None
-    metrics: list[MetricName] | None = None
+    metrics: list[str] | None = None
     factor: float | None = None
     data: str
-    verdict: ClaimVerdict
-    difference: float | None = None
-    interval: Interval | None = None
-    paired: bool | None = None
-    image_interval: Interval | None = None  # `interval` without the luck of training
-    p_value: float | None = None
+    requested: bool  # the run was asked for the rows and metrics that it needs
     reported_difference: float | None = None
     excludes_reported: bool | None = None
-    detectable: float | None = None
+    seeds_needed: int | None = None  # to find the reported difference at 80% power
+    too_few_images: bool | None = None  # no number of seeds would
+    # For a claim with a factor, the row's score as a share of the other's:
+    share: float | None = None
+    share_interval: Interval | None = None
+    reported_share: float | None = None
+    # For the claims that are counted:
     wins: int | None = None
     of: int | None = None
     parameters: int | None = None
     parameters_apart: int | None = None
     ratio: float | None = None
     ratio_with_resnet: float | None = None
+
+
+class JudgedVariant(Comparison):
+    """A variant against its base."""
+
+    of: str
+    settings: dict[str, Any]
+    trains: bool  # False if it decodes with its base's model
 
 
 class Diagnostics(Record):
@@ -81,17 +124,27 @@ class Diagnostics(Record):
     selected_epochs: list[int]
     unknown_word_rate: float
     cut_off: int
-    scores: VariantScores
-    distinct_captions: list[int] = Field(default_factory=list)  # for each seed
-    problem: Problem | None = None
-    best_epoch_is_last: bool = False
-    cycle_distance: float | None = None
+    scores: dict[str, dict[str, float]]  # by the control's name, such as wrong-images, and by metric
+    distinct_captions: list[int]  # for each seed
+    problem: Problem | None
+    best_epoch_is_last: bool
+    test_losses: dict[str, float]  # what the row's network measures on the test references
+    cycle_distance: float | None
 
 
-class ChangedSetting(Record):
+class Change(Record):
     key: str
     ours: Any
     other: Any
+
+
+class Titles(Record):
+    """What reports call things, by their names in records. A name without a title is shown as it is."""
+
+    rows: dict[str, str] = Field(default_factory=dict)
+    languages: dict[str, str] = Field(default_factory=dict)
+    losses: dict[str, str] = Field(default_factory=dict)
+    diagnostics: dict[str, str] = Field(default_factory=dict)
 
 
 class Table(Record):
@@ -103,18 +156,25 @@ class Table(Record):
     digits: int
     comparable: bool
     reasons: list[str]
-    complete: bool
+    changed_code: str | None  # None if one commit made every job, unchanged
+    complete: bool  # every requested cell has every seed
     seeds: list[int]
     rule: Rule
     cells: list[Cell]
     claims: list[JudgedClaim]
+    variants: list[JudgedVariant]
+    models: list[Cell]  # the test scores of the models that rows build on
     diagnostics: list[Diagnostics]
     data_checks: list[DataCheck]
     failures: dict[str, str]
-    notes: list[str]
-    headline: list[str] = Field(default_factory=list)
-    warnings: list[str] = Field(default_factory=list)
     # Only beside another run:
     other: str | None = None
-    settings_that_differ: list[ChangedSetting] = Field(default_factory=list)
-    conditions_that_differ: list[ChangedSetting] = Field(default_factory=list)
+    other_changed_code: str | None = None
+    other_diagnostics: list[Diagnostics] = Field(default_factory=list)
+    settings_that_differ: list[Change] = Field(default_factory=list)
+    conditions_that_differ: list[Change] = Field(default_factory=list)
+    # The words, which report/wording.py adds:
+    titles: Titles = Titles()
+    headline: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)

@@ -1,107 +1,89 @@
 """A run beside another: what differs between them, and whether their scores do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from repro.errors import InputError
 from repro.recipe import differences
 from repro.settings import without_paths
 from repro.store.results import Results
-from repro.verdict.bootstrap import difference
-from repro.verdict.comparison import tabulate
-from repro.verdict.evidence import Evidence, pooled
-from repro.verdict.headline import OLDER_RULE, ONE_SEED, broken_rows, tally
-from repro.verdict.significance import rejected_by_holm
-from repro.verdict.table import Cell, ChangedSetting, Table
+from repro.verdict.claims import Contrast
+from repro.verdict.evidence import Evidence
+from repro.verdict.paper import against_paper, apply_holm
+from repro.verdict.statistics import seed_variance
+from repro.verdict.table import Cell, Change, Table
 
 
 def _conditions(results: Results) -> dict[str, str]:
-    """All but the settings that can change a score, if only by rounding."""
+    """Return all but the settings that can change a score, if only by rounding."""
 
-    def each(values: Iterable[object]) -> str:
+    def distinct(values: Iterable[object]) -> str:
         return ", ".join(dict.fromkeys(str(value) for value in values if value)) or "not recorded"
 
-    attempts = results.origins.attempts
+    attempts = results.attempts
     histories = (history for measured in results.measured.values() for history in measured.histories)
     return {
-        "code": each(attempt.code for attempt in attempts),
-        "ops": each(epoch.ops for history in histories for epoch in history),
-        "device": each(attempt.hardware.gpu or attempt.hardware.processor for attempt in attempts),
-        "precision": each(attempt.precision for attempt in attempts),
-        "threads": each(attempt.threads for attempt in attempts),
-        "BLAS": each(attempt.blas for attempt in attempts),
+        "code": distinct(attempt.code for attempt in attempts),
+        "ops": distinct(epoch.ops for history in histories for epoch in history),
+        "device": distinct(attempt.hardware.gpu or attempt.hardware.processor for attempt in attempts),
+        "precision": distinct(attempt.precision for attempt in attempts),
+        "threads": distinct(attempt.threads for attempt in attempts),
+        "BLAS": distinct(attempt.blas for attempt in attempts),
         "seeds": str(len(results.record.seeds)),
     }
 
 
-def _changes(first: Results, second: Results) -> tuple[list[ChangedSetting], list[ChangedSetting]]:
-    settings = differences(*(without_paths(run.recipe.settings()) for run in (first, second)))
-    conditions = differences(_conditions(first), _conditions(second))
-    for name, digest in first.record.inputs.items():
-        if (theirs := second.record.inputs.get(name, digest)) != digest:
-            conditions[f"hash of {name}"] = digest[:12], theirs[:12]
-    return (
-        [ChangedSetting(key=key, ours=a, other=b) for key, (a, b) in settings.items()],
-        [ChangedSetting(key=key, ours=a, other=b) for key, (a, b) in conditions.items()],
-    )
+def _changes(differing: Mapping[str, tuple[Any, Any]]) -> list[Change]:
+    return [Change(key=key, ours=ours, other=other) for key, (ours, other) in differing.items()]
 
 
-def _compare(cell: Cell, first: Evidence, second: Evidence) -> None:
-    key, where = (cell.row, cell.language), (cell.language, cell.metric)
-    ours, theirs = (run.estimate(cell.row, *where) for run in (first, second))
-    cell.other = theirs.mean if theirs else None
-    cell.other_signature = second.results.measured[key].signature if theirs else None
-    cell.difference = cell.difference_interval = cell.paired = cell.p_value = cell.verdict_after_holm = None
+def _compare(cell: Cell, first: Evidence, second: Evidence, is_variant: bool) -> None:
+    """Replace the cell's comparison with the paper by one with the second run."""
+    where = cell.language, cell.metric
+    ours = first.estimate(cell.row, *where)
+    theirs = second.estimate(cell.row, *where)
     cell.verdict = "missing"
+    cell.difference = cell.p_value = None
+    if theirs:
+        cell.other = theirs.mean
+        cell.other_seeds = len(theirs.scores)
+        cell.other_signature = second.results.measured[cell.row, cell.language].signature
     if not (ours and theirs):
         return
-    lead = difference(ours, theirs)
-    cell.difference, cell.difference_interval, cell.paired = lead.value, lead.interval, lead.paired
-    if first.rule_version == 1:
-        cell.verdict = lead.side("above", "below", "inconclusive")
-    elif first.is_broken(*key) or second.is_broken(*key):
+    contrast = Contrast(ours, theirs)
+    cell.difference = contrast.value
+    cell.paired = ours.image_ids == theirs.image_ids
+    if first.is_broken(cell.row, cell.language) or second.is_broken(cell.row, cell.language):
         cell.verdict = "not judged"
     else:
-        cell.verdict = "inconclusive"  # unless it is rejected
-        if training := pooled(first.seed_residuals(*where) + second.seed_residuals(*where)):
-            variance = training.times(1 / len(ours.by_seed) + 1 / len(theirs.by_seed)).plus(lead.variance)
-            cell.difference_interval = lead.value - variance.margin, lead.value + variance.margin
-            cell.p_value = variance.p_value(lead.value)
+        cell.verdict = "inconclusive"
+        variants = [ours, theirs] if is_variant else []
+        contrast.training = seed_variance([*first.sound(*where), *second.sound(*where), *variants])
+    cell.difference_interval = contrast.interval
+    cell.p_value = contrast.p_value
 
 
-def _headline(table: Table, older_rule: bool) -> list[str]:
-    keys = [change.key for change in table.settings_that_differ + table.conditions_that_differ]
-    lines = [
-        f"The runs differ in {', '.join(keys)}." if keys else "The runs differ in nothing that is recorded."
-    ]
-    if not (verdicts := [cell.verdict for cell in table.cells if cell.verdict != "missing"]):
-        return [*lines, "They share no cell."]
-    found = tally(verdicts, ["above", "below", "inconclusive", "not judged"])
-    lines.append(f"Of the {len(verdicts)} cells that they share, {found}.")
-    one_seed = all(cell.p_value is None for cell in table.cells) and "inconclusive" in verdicts
-    return lines + ([OLDER_RULE] if older_rule else [ONE_SEED] if one_seed else [])
-
-
-def against_run(results: Results, other: Results) -> Table:
-    """The first run's table, with each verdict about the other run. The newer of their rules judges."""
-    if results.recipe.paper != other.recipe.paper:
+def against_run(first: Evidence, second: Evidence) -> Table:
+    """Return the first run's table, with each cell's verdict about the second run."""
+    ours, theirs = first.results, second.results
+    if ours.recipe.paper != theirs.recipe.paper:
         raise InputError("the two runs are of different papers, so they share no cell. Compare each alone.")
-    version = max(run.paper.rule.version for run in (results, other))
-    table, first, second = tabulate(Evidence(results)), Evidence(results, version), Evidence(other, version)
+    table = against_paper(first)
+    variants = {variant.row for variant in table.variants}
     for cell in table.cells:
-        _compare(cell, first, second)
-    for cell, rejected in zip(table.cells, rejected_by_holm([c.p_value for c in table.cells]), strict=True):
-        if rejected and cell.difference:
-            cell.verdict = "above" if cell.difference > 0 else "below"
-        if cell.p_value is not None:
-            cell.verdict_after_holm = cell.verdict
-    table.other = other.record.name
-    table.settings_that_differ, table.conditions_that_differ = _changes(results, other)
-    table.headline = _headline(table, older_rule=version == 1)
-    table.warnings = [
-        f"In {name}, {warning}"
-        for name, run in (("the first run", first), ("the other run", second))
-        for warning in broken_rows(list(run.diagnostics.values()), judged=version == 1)
-    ]
-    tested = any(cell.p_value is not None for cell in table.cells)
-    table.notes = [f"Intervals are 95%, over the test images{' and the seeds' if tested else ' alone'}."]
+        _compare(cell, first, second, cell.row in variants)
+    apply_holm([cell for cell in table.cells if cell.row not in variants])
+    apply_holm([cell for cell in table.cells if cell.row in variants])
+
+    settings = differences(without_paths(ours.recipe.settings()), without_paths(theirs.recipe.settings()))
+    conditions = differences(_conditions(ours), _conditions(theirs))
+    for name, digest in ours.record.inputs.items():
+        if (other_digest := theirs.record.inputs.get(name, digest)) != digest:
+            conditions[f"hash of {name}"] = digest[:12], other_digest[:12]
+    other = against_paper(second)
+    table.other = other.name
+    table.other_changed_code = other.changed_code
+    table.other_diagnostics = other.diagnostics
+    table.settings_that_differ = _changes(settings)
+    table.conditions_that_differ = _changes(conditions)
     return table

@@ -1,0 +1,221 @@
+"""A table's result in words: the headline, one finding for each claim, the warnings and the notes."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from repro.files import configs_folder
+from repro.metrics.registry import METRICS
+from repro.recipe import describe_value, read_toml
+from repro.records import validated
+from repro.store.results import Results
+from repro.verdict.evidence import Evidence
+from repro.verdict.paper import against_paper
+from repro.verdict.table import Comparison, Diagnostics, JudgedClaim, JudgedVariant, Table, Titles
+from repro.verdict.two_runs import against_run
+
+NOTHING = "-"
+ONE_SEED = "One seed cannot tell a difference from seed variance. Add seeds, as with --seeds 3."
+SYMPTOMS = {
+    "collapsed": "nearly every caption is the same, or the wrong images score about as well",
+    "diverged": "the loss ended higher than it began",
+}
+
+
+def paper_data(folder: str, paper: str) -> dict[str, Any]:
+    """Read a paper's file in a folder of original_configs/. A paper that this repro lacks has no data."""
+    paths: dict[str, Path] = {path.stem: path for path in (configs_folder() / folder).glob("*.toml")}
+    return read_toml(paths[paper]) if paper in paths else {}
+
+
+def number(table: Table, value: float | None, sign: str = "") -> str:
+    """Format a score on the paper's scale."""
+    return NOTHING if value is None else f"{value * table.scale:{sign}z.{table.digits}f}"
+
+
+def span(table: Table, bounds: Sequence[float] | None, sign: str = "") -> str:
+    return " to ".join(number(table, bound, sign) for bound in bounds) if bounds else NOTHING
+
+
+def row_title(table: Table, row: str) -> str:
+    return table.titles.rows.get(row, row)
+
+
+def what_differs(variant: JudgedVariant) -> str:
+    changes = [f"{key} = {describe_value(value)}" for key, value in variant.settings.items()]
+    return ", ".join(changes) or "no change"
+
+
+def comparability(table: Table) -> str:
+    return "Comparable with the paper." if table.comparable else "Not comparable with the paper."
+
+
+def _listed(parts: Iterable[str]) -> str:
+    *first, last = parts
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _tally(verdicts: Sequence[str], noun: str) -> str:
+    """Return a sentence such as "Of 3 cells, 2 are consistent and 1 is below."."""
+    if len(verdicts) == 1:
+        return f"The one {noun.format(s='')} is {verdicts[0]}."
+    counts = Counter(verdicts).most_common()
+    if len(counts) == 1:
+        count = "Both" if len(verdicts) == 2 else f"All {len(verdicts)}"
+        return f"{count} {noun.format(s='s')} are {verdicts[0]}."
+    parts = (f"{n} {'is' if n == 1 else 'are'} {verdict}" for verdict, n in counts)
+    return f"Of {len(verdicts)} {noun.format(s='s')}, {_listed(parts)}."
+
+
+def interval_name(has_seed_variance: bool) -> str:
+    return "95% CI" if has_seed_variance else "95% CI over test images only"
+
+
+def _difference(table: Table, judged: Comparison) -> str:
+    """Return a clause that says what a comparison found."""
+    value = number(table, judged.difference, "+")
+    interval = f"{interval_name(judged.p_value is not None)} {span(table, judged.interval, '+')}"
+    if judged.p_value is None or judged.interval is None:
+        return f"The difference is {value} ({interval})"
+    if judged.verdict != "inconclusive":
+        return f"A {'gain' if judged.verdict == 'supported' else 'loss'} was found ({value}, {interval})"
+    if judged.interval[0] > 0 or judged.interval[1] < 0:
+        return f"The difference is not significant after Holm's correction ({value}, {interval})"
+    return f"No {'gain' if isinstance(judged, JudgedClaim) else 'difference'} was found ({value}, {interval})"
+
+
+def share_span(claim: JudgedClaim) -> str:
+    if claim.share_interval is None:
+        return "unbounded"
+    low, high = claim.share_interval
+    return f"{100 * low:.0f} to {high:.0%}"
+
+
+def _comparison(table: Table, claim: JudgedClaim) -> str:
+    inside = None if claim.excludes_reported is None else not claim.excludes_reported
+    if claim.share is None:
+        sentence = _difference(table, claim)
+        papers = None if claim.reported_difference is None else number(table, claim.reported_difference, "+")
+    else:
+        sentence = (
+            f"{row_title(table, claim.row)} keeps {claim.share:.0%} of "
+            f"{row_title(table, str(claim.against))}'s {METRICS[str(claim.metric)].title} "
+            f"({interval_name(claim.p_value is not None)} {share_span(claim)})"
+        )
+        papers = None if claim.reported_share is None else f"{claim.reported_share:.0%}"
+        if inside is not None and claim.reported_share is not None:
+            bounds = claim.share_interval
+            inside = bounds[0] <= claim.reported_share <= bounds[1] if bounds else None
+    if papers is None:
+        return f"{sentence}."
+    if inside is None:
+        return f"{sentence}, and the paper's is {papers}."
+    return f"{sentence}, and the paper's {papers} is {'inside' if inside else 'outside'} that interval."
+
+
+def _planning(table: Table, claim: JudgedClaim) -> str:
+    """Say how many seeds an inconclusive claim would need."""
+    if claim.verdict != "inconclusive":
+        return ""
+    if claim.too_few_images:
+        return " With these test images, no number of seeds would find the paper's difference at 80% power."
+    if claim.seeds_needed is None:
+        return ""
+    seeds = min(c.seeds for c in table.cells if c.row in (claim.row, claim.against) and c.seeds)
+    if claim.seeds_needed <= seeds:
+        return f" These {seeds} seeds would find the paper's difference at 80% power."
+    about = claim.seeds_needed if claim.seeds_needed < 30 else round(claim.seeds_needed, -1)
+    return f" About {about} seeds would find the paper's difference at 80% power."
+
+
+def _finding(table: Table, judged: JudgedClaim | JudgedVariant) -> str:
+    if judged.verdict == "missing":
+        return "A row that it needs has no score."
+    if judged.verdict == "not judged":
+        return "A row that it needs has collapsed or diverged."
+    if isinstance(judged, JudgedVariant):
+        return f"{_difference(table, judged)}."
+    title = row_title(table, judged.row)
+    if judged.wins is not None:
+        return f"Here {title} wins {judged.wins} of {judged.of}."
+    if judged.ratio is not None:
+        return (
+            f"{title} has {judged.ratio:.0%} of the parameters of the separate models, "
+            f"or {judged.ratio_with_resnet:.0%} with a ResNet for each model."
+        )
+    return _comparison(table, judged) + _planning(table, judged)
+
+
+def _headline(table: Table) -> list[str]:
+    lines = []
+    cells = [cell.verdict for cell in table.cells if cell.reported is not None and cell.requested]
+    if table.comparable and cells:
+        lines.append(_tally(cells, "cell{s} of the paper's table"))
+    claims = [claim for claim in table.claims if claim.kind == "comparison" and claim.requested]
+    if claims:
+        lines.append(_tally([claim.verdict for claim in claims], "comparison{s} from the paper"))
+    if all(cell.seeds < 2 for cell in table.cells):
+        lines.append(ONE_SEED)
+    return lines
+
+
+def _rows(table: Table, entries: Iterable[Diagnostics]) -> str:
+    return ", ".join(dict.fromkeys(row_title(table, entry.row) for entry in entries))
+
+
+def _run_warnings(table: Table, diagnostics: Sequence[Diagnostics], changed_code: str | None) -> list[str]:
+    """Return the warnings that matter beside another run too."""
+    warnings = [f"Changed code: {changed_code}."] if changed_code else []
+    for problem, symptom in SYMPTOMS.items():
+        if rows := _rows(table, (entry for entry in diagnostics if entry.problem == problem)):
+            warnings.append(f"{rows} {problem}: {symptom}. Such rows are not judged.")
+    return warnings
+
+
+def _warnings(table: Table) -> list[str]:
+    warnings = [f"{job} failed: {cause}" for job, cause in table.failures.items()]
+    warnings += _run_warnings(table, table.diagnostics, table.changed_code)
+    if not table.complete:
+        warnings.append("The run is not complete: some rows or seeds have no score.")
+    if unfinished := [entry for entry in table.diagnostics if entry.best_epoch_is_last]:
+        rows = "every row" if unfinished == table.diagnostics else _rows(table, unfinished)
+        warnings.append(f"The best epoch was the last one for {rows}, so more epochs may score higher.")
+    if any(check.cause for check in table.data_checks):
+        warnings.append("Some of the data's counts are not the authors'.")
+    return warnings
+
+
+def _word_two_runs(table: Table) -> None:
+    keys = [change.key for change in table.settings_that_differ + table.conditions_that_differ]
+    verdicts = [cell.verdict for cell in table.cells if cell.verdict != "missing"]
+    table.headline = [
+        f"The runs differ in {', '.join(keys) or 'nothing that is recorded'}.",
+        _tally(verdicts, "shared cell{s}") if verdicts else "They share no cell.",
+    ]
+    if "inconclusive" in verdicts and all(cell.p_value is None for cell in table.cells):
+        table.headline.append(ONE_SEED)
+    first = _run_warnings(table, table.diagnostics, table.changed_code)
+    second = _run_warnings(table, table.other_diagnostics, table.other_changed_code)
+    table.warnings = [f"First run: {line}" for line in first] + [f"Second run: {line}" for line in second]
+    table.notes = []
+
+
+def comparison_table(results: Results, other: Results | None = None) -> Table:
+    """Judge a run against the paper or another run, and put the result into words."""
+    evidence = Evidence(results)
+    table = against_run(evidence, Evidence(other)) if other else against_paper(evidence)
+    titles = paper_data("reported", results.recipe.paper).get("titles", {})
+    table.titles = validated(Titles, titles, "the paper's titles")
+    for claim in table.claims:
+        claim.finding = _finding(table, claim)
+    for variant in table.variants:
+        variant.finding = _finding(table, variant)
+    if other:
+        _word_two_runs(table)
+    else:
+        record = results.record
+        table.headline = _headline(table)
+        table.warnings = _warnings(table)
+        table.notes = [*record.footnotes, *record.data_notes, *results.job_notes]
+    return table

@@ -1,0 +1,150 @@
+"""A run beside the paper: each cell against the printed value. docs/verdict.md explains the rule."""
+
+import math
+from collections.abc import Sequence
+from statistics import stdev
+
+from repro.store.records import FORMAT
+from repro.store.results import Results
+from repro.verdict.claims import judge_claims, judge_variants
+from repro.verdict.evidence import Evidence
+from repro.verdict.statistics import Variance, percentile_interval, rejected_by_holm, seed_variance
+from repro.verdict.table import RULE, Cell, Table
+
+Z_95 = 1.96
+
+
+def measured_cell(evidence: Evidence, row: str, language: str, metric: str) -> Cell:
+    """Return the cell with our score, and no comparison yet."""
+    cell = Cell(row=row, language=language, metric=metric, requested=evidence.is_requested([row], [metric]))
+    if ours := evidence.estimate(row, language, metric):
+        cell.ours = ours.mean
+        cell.by_seed = ours.scores
+        cell.seed_deviation = stdev(ours.scores) if len(ours.scores) > 1 else None
+        cell.interval = percentile_interval(ours.replicates)
+        cell.standard_error = float(ours.replicates.std(ddof=1))
+        cell.signature = evidence.results.measured[row, language].signature
+        cell.verdict = "not comparable"
+    return cell
+
+
+def _column_range(evidence: Evidence, metric: str) -> float:
+    values = (evidence.paper.trusted(line.row, line.language, metric) for line in evidence.paper.table)
+    column = [value for value in values if value is not None]
+    return max(column) - min(column)
+
+
+def _judge_cell(evidence: Evidence, cell: Cell) -> None:
+    """Test the cell against the paper's value, but for Holm's correction."""
+    if cell.ours is None or cell.standard_error is None:
+        return
+    image_variance = 2 * cell.standard_error**2  # the paper's figure is a draw too, with our variance
+    if seeds := seed_variance(evidence.sound(cell.language, cell.metric)):
+        variance = seeds.times(1 + 1 / cell.seeds)  # the 1 is the paper's single training
+        variance = variance.plus(0 if evidence.paper.same_test_images else image_variance)
+        cell.pooled_deviation = math.sqrt(seeds.value)
+        cell.margin = variance.margin
+    else:
+        variance = Variance(image_variance + 2 * (cell.seed_deviation or 0) ** 2)
+        cell.margin = Z_95 * math.sqrt(variance.value)
+
+    if cell.reported is None:
+        return
+    cell.difference = cell.ours - cell.reported
+    if evidence.results.record.not_comparable:
+        return
+    if cell.suspect:
+        cell.verdict = "suspect"
+    elif evidence.is_broken(cell.row, cell.language):
+        cell.verdict = "not judged"
+    else:
+        cell.p_value = variance.p_value(cell.difference)
+        too_wide = not seeds and cell.margin >= _column_range(evidence, cell.metric)
+        cell.verdict = "inconclusive" if too_wide else "consistent"
+
+
+def apply_holm(cells: Sequence[Cell]) -> None:
+    for cell, rejected in zip(cells, rejected_by_holm([cell.p_value for cell in cells]), strict=True):
+        if rejected and cell.difference:
+            cell.verdict = "above" if cell.difference > 0 else "below"
+        cell.verdict_after_holm = None if cell.p_value is None else cell.verdict
+
+
+def _cells(evidence: Evidence) -> list[Cell]:
+    """Return Table 1's cells, with each row's variants after it."""
+    paper = evidence.paper
+    cells = []
+    for line in paper.table:
+        for metric in paper.metrics:
+            cell = measured_cell(evidence, line.row, line.language, metric)
+            cell.reported = line.reported.get(metric)
+            cell.suspect = paper.suspicion(line.row, line.language, metric)
+            _judge_cell(evidence, cell)
+            cells.append(cell)
+        for variant in paper.variants:
+            if (variant.of, variant.language) == (line.row, line.language):
+                cells += [measured_cell(evidence, variant.row, line.language, each) for each in paper.metrics]
+    apply_holm(cells)
+    return cells
+
+
+def _changed_code(results: Results) -> str | None:
+    """Describe the code, unless all jobs were made by one version of it that a commit holds."""
+    is_dirty = any((attempt.commit or "").endswith("-dirty") for attempt in results.attempts)
+    if not is_dirty and len({attempt.code for attempt in results.attempts}) == 1:
+        return None
+    files = f", in {', '.join(results.changed_files)}" if results.changed_files else ""
+    return results.describe_code() + files
+
+
+def against_paper(evidence: Evidence) -> Table:
+    results = evidence.results
+    paper = results.paper
+    record = results.record
+    data = record.data_name or results.recipe.data.name
+    cells = _cells(evidence)
+    rows = dict.fromkeys((cell.row, cell.language) for cell in cells)
+    models = [
+        measured_cell(evidence, line.row, line.language, metric)
+        for line in paper.models
+        for metric in paper.metrics
+    ]
+    return Table(
+        format=FORMAT,
+        name=record.name,
+        paper=paper.title,
+        data=data,
+        scale=paper.scale,
+        digits=paper.digits,
+        comparable=not record.not_comparable,
+        reasons=record.not_comparable,
+        changed_code=_changed_code(results),
+        complete=all(cell.seeds == len(record.seeds) for cell in cells if cell.requested),
+        seeds=record.seeds,
+        rule=RULE,
+        cells=cells,
+        claims=judge_claims(evidence, data),
+        variants=judge_variants(evidence),
+        models=[cell for cell in models if cell.ours is not None],
+        diagnostics=[evidence.diagnostics[key] for key in rows if key in evidence.diagnostics],
+        data_checks=record.data_checks,
+        failures=record.failures,
+    )
+
+
+def check_failures(table: Table) -> list[str]:
+    """Return why `compare --check` fails, which is nothing if it passes."""
+    failures = [f"not comparable: {reason}" for reason in table.reasons]
+    variants = {variant.row for variant in table.variants}
+    cells = [cell for cell in table.cells if cell.row not in variants]
+    if any(cell.seeds < len(table.seeds) for cell in cells):
+        failures.append("not complete: the check needs every cell of the paper's table, with every seed")
+    for cell in cells:
+        place = f"{cell.row}, {cell.language}, {cell.metric}"
+        if cell.verdict in ("above", "below"):
+            failures.append(f"{place} is {cell.verdict} the paper after Holm's correction")
+        elif cell.verdict == "inconclusive":
+            failures.append(f"{place} is inconclusive: one seed's margin is as wide as the column. Add seeds")
+        elif cell.verdict == "not judged":
+            failures.append(f"{place} is not judged: the row has collapsed or diverged")
+    return failures
