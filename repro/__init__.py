@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from repro.errors import InputError
     from repro.inference import load_model
     from repro.metrics.evaluate import score
+    from repro.report.loading import load_run
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "__version__", "load_model", "score"]
+__all__ = ["InputError", "__version__", "load_model", "load_run", "score"]
 
 _MODULES = {
     "InputError": "repro.errors",
     "load_model": "repro.inference",
+    "load_run": "repro.report.loading",
     "score": "repro.metrics.evaluate",
 }
 

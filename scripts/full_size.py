@@ -54,7 +54,9 @@ def make_task(plan: Plan, job: Job, features: FeatureTable, backend: Backend) ->
 def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
     plan, jobs = synthetic_plan(name, share), {}
     grids = {str(row): grid for row, grid in enumerate(random_features(plan.recipe.vision, DISTINCT_GRIDS))}
-    features = FeatureTable(grids, {n: str(i % len(grids)) for i, n in enumerate(plan.corpus.image_names)}, backend)
+    features = FeatureTable(
+        grids, {n: str(i % len(grids)) for i, n in enumerate(plan.corpus.image_names)}, backend
+    )
     for job in plan.jobs:
         task, random = make_task(plan, job, features, backend), np.random.default_rng(0)
         adam, batches = make_optimizer(task, plan.recipe.train, backend), task.batches(1, random)
@@ -63,7 +65,9 @@ def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
             one_epoch = plan.recipe.train.model_copy(update={"epochs": 1})
-            checkpoint = Checkpoint(JobFolder(Path(folder)), make_optimizer(task, one_epoch, backend), str(job))
+            checkpoint = Checkpoint(
+                JobFolder(Path(folder)), make_optimizer(task, one_epoch, backend), str(job)
+            )
             train(task, features, one_epoch, checkpoint, job.random, str(job))
             whole, scaling = time.perf_counter() - began, checkpoint.history[0].seconds
         # Updates and validation grow with the data. Writing the checkpoint does not.

@@ -7,7 +7,6 @@ from repro.data.pixels import decode_image, square
 from repro.errors import InputError
 from repro.files import json_text, printable
 from repro.inference import Model, load_model, read_picture
-from repro.report.attention import draw_attention
 
 SIDE = 224  # of each panel of attention, in pixels
 
@@ -28,6 +27,8 @@ def add_options(parser: ArgumentParser) -> None:
 
 def _draw_attention(model: Model, arguments: Namespace) -> None:
     """Write a figure of each image's attention. They are numbered, since the images' names may repeat."""
+    from repro.report.pictures import draw_attention  # matplotlib is slow to import
+
     are_features = any(image.suffix.lower() == ".npz" for image in arguments.images)
     if are_features or not model.attends_to_image(arguments.lang):
         raise InputError("--attention needs images, not features, and a model that attends to them.")

@@ -17,7 +17,7 @@ from repro.papers import all_jobs
 from repro.progress import log
 from repro.recipe import with_overrides
 from repro.store.folder import RunFolder, public_name
-from repro.store.paper import RULE, Line, PaperSnapshot, VariantLine
+from repro.store.paper import Line, PaperSnapshot, VariantLine
 from repro.store.records import FORMAT, Attempt, RunRecord
 from repro.vision.weights import ARCHITECTURES
 
@@ -61,14 +61,12 @@ def _paper_snapshot(plan: Plan) -> PaperSnapshot:
         scale=reported.scale,
         digits=reported.digits,
         suspect=reported.suspect,
-        departures=reported.departures,
         metrics=list(dict.fromkeys([*reported.metrics, *recipe.score.metrics])),
         same_test_images=reported.same_test_images,
         table=table,
         models=models,
         variants=variants,
         claims=plan.paper.claims(recipe),
-        rule=RULE,
     )
 
 

@@ -56,7 +56,8 @@ def _run(old: Document, path: Path) -> Document:
 
 def _paper(old: Document, path: Path) -> Document:
     table = [{"builds_on": None} | line for line in old["table"]]
-    return {"same_test_images": False} | old | {"table": table, "models": [], "variants": []}
+    kept = {key: value for key, value in old.items() if key not in ("rule", "departures")}
+    return {"same_test_images": False} | kept | {"table": table, "models": [], "variants": []}
 
 
 def _epochs(folder: Path) -> list[Document]:
@@ -66,7 +67,9 @@ def _epochs(folder: Path) -> list[Document]:
 
 def _job(old: Document, path: Path) -> Document:
     new = {key: value for key, value in old.items() if key != "begun_without_record"}
-    attempts: list[Document] = [_conditions(attempt) | {"features": "not recorded"} for attempt in old["attempts"]]
+    attempts: list[Document] = [
+        _conditions(attempt) | {"features": "not recorded"} for attempt in old["attempts"]
+    ]
     if old["begun_without_record"]:
         recorded = {epoch for attempt in attempts for epoch in attempt["epochs"]}
         earlier = [entry for entry in _epochs(path.parent) if entry["epoch"] not in recorded]
