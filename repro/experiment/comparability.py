@@ -64,7 +64,8 @@ def comparability(recipe: Recipe, corpus: Corpus, networks: Mapping[str, Fingerp
         )
     each = (_of_settings(recipe, original) for original in PAPERS[recipe.paper].reported.recipes)
     nearest = min(each, key=lambda found: len(found.reasons) + len(found.footnotes))
-    return Comparability(reasons + nearest.reasons, footnotes + nearest.footnotes)
+    reasons += nearest.reasons
+    return Comparability(reasons, footnotes if reasons else footnotes + nearest.footnotes)
 
 
 def data_name(recipe: Recipe, corpus: Corpus) -> str:

@@ -46,15 +46,6 @@ class VariantLine(Record):
     builds_on: str | None  # the model that it shares with its base
 
 
-class VariantLine(Record):
-    row: JobName
-    of: JobName
-    language: JobName
-    settings: dict[str, Any]  # by dotted key, those that it sets
-    trains: bool  # false if it decodes with its base's model
-    builds_on: str | None  # the model that it shares with its base
-
-
 class _Claim(Record):
     id: str
     text: str

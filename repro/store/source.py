@@ -38,11 +38,6 @@ def diff() -> str:
     return _git("diff", *AS_A_PATCH, "HEAD", "--", *PRODUCT) if (PACKAGE.parent / ".git").exists() else ""
 
 
-def diff() -> str:
-    """Return the changes to a checkout's tracked files, as `git apply` takes them. Elsewhere it is empty."""
-    return _git("diff", *AS_A_PATCH, "HEAD", "--", *PRODUCT) if (PACKAGE.parent / ".git").exists() else ""
-
-
 def _of_checkout() -> Source:
     tracked = _git("diff", "-z", "--name-only", "HEAD", "--", *PRODUCT)
     untracked = _git("ls-files", "-z", "--others", "--exclude-standard", "--", *PRODUCT)
