@@ -12,8 +12,7 @@ import pytest
 
 from repro import framework
 from repro.backend import Backend
-from repro.experiment import gpus, worker
-from repro.experiment.jobs import JobRunner
+from repro.experiment import estimate, execution, jobs, local, worker
 
 FREE = 80 * 10**9
 ERRORS = {
@@ -32,11 +31,11 @@ def install(patch, role, free=FREE, used=0):
         if card == "taken" and role == "work":
             raise RuntimeError(ERRORS["exclusive"])
 
-    def runner(self, state, backend):
+    def load_features(plan, backend):
         print(f"{backend.device} has {backend.device.memory} bytes")
         if role == "work" and cards[backend.device.gpu] == "full":
             raise MemoryError
-        self.state, self.backend = state, Backend(framework.CPU)
+        return jobs.load_features(plan, Backend(framework.CPU))
 
     runtime = SimpleNamespace(
         CUDARuntimeError=RuntimeError,
@@ -53,12 +52,13 @@ def install(patch, role, free=FREE, used=0):
         get_default_memory_pool=lambda: pool,
         ones=lambda *arguments: np.ones(*arguments).view(ones),
     )
-    for module in framework, gpus:
+    for module in framework, local, estimate:
         patch.setattr(module, "cuda", SimpleNamespace(available=True, cupy=cupy))
     patch.setattr(framework, "_driver_lists_a_gpu", lambda: True)
-    patch.setattr(JobRunner, "__init__", runner)
+    for module in execution, worker:
+        patch.setattr(module, "load_features", load_features)
 
 
 if __name__ == "__main__":
     install(pytest.MonkeyPatch(), sys.argv[1])
-    {"probe": gpus.probe, "work": worker.work}[sys.argv[1]](*sys.argv[2:])
+    {"probe": local.probe, "work": worker.work}[sys.argv[1]](*sys.argv[2:])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from repro.backend import Backend
+from repro.experiment.plan import load_plan, open_experiment
 from repro.files import file_digest
 from repro.framework import choose_device
 from repro.ops.backend import FusedBackend
@@ -72,10 +73,19 @@ def save(path, value):
     return path
 
 
+def plan_of(recipe, data):
+    return load_plan(open_experiment(recipe, data))
+
+
 def resealed(folder):
     """As a forger would, after editing a job's files."""
     outputs = {path.name: file_digest(path) for path in JobFolder(folder).outputs()}
     save(folder / "job.json", load(folder / "job.json") | {"outputs": outputs})
+
+
+def contents(folder):
+    """The hash of each file under the folder, but for locks."""
+    return {path: file_digest(path) for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 def outcome(run):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from repro import framework
-from repro.experiment import cores
+from repro.experiment import execution, preflight
 from tests.support import TINY_TOKENS, load, run_cli
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
@@ -89,10 +89,12 @@ def test_the_script_picks_cupy_by_the_driver_and_the_cards(header, cards, extra,
 def test_threads_on_busy_cores_are_warned_of(jobs, idle, advice, monkeypatch):
     warnings = []
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    for name, value in ("blas_threads", 8), ("usable_cores", 8), ("idle_cores", idle):
-        monkeypatch.setattr(cores, name, lambda value=value: value)
-    monkeypatch.setattr(cores.log, "warning", warnings.append)
-    cores.warn_of_busy_cores(jobs)
+    monkeypatch.setattr(execution, "blas_threads", lambda: 8)
+    for module in execution, preflight:
+        monkeypatch.setattr(module, "usable_cores", lambda: 8)
+    monkeypatch.setattr(preflight.psutil, "cpu_percent", lambda *_, **__: [100 - 100 * idle / 8] * 8)
+    monkeypatch.setattr(preflight.log, "warning", warnings.append)
+    preflight.warn_of_busy_cores(execution.Execution(jobs=jobs))
     assert [text.split()[-1] for text in warnings] == ([f"OMP_NUM_THREADS={advice}."] if advice else [])
 
 

@@ -20,7 +20,7 @@ import tomli_w
 from repro.data import download
 from repro.data.scenes import scenes_folder
 from repro.data.selection import TRIAL_IMAGES
-from repro.experiment.stand_in import paper_sizes
+from repro.experiment.synthetic import paper_sizes
 from repro.files import atomic_path, configs_folder, remove_unfinished
 from repro.papers import load_recipe
 from tests.support import DEMO_VISION, WITHOUT_JAVA, load, run_cli, save, sets, write_coco_images
@@ -253,7 +253,7 @@ def test_doctor_without_the_data_gives_the_totals_in_a_screenful(server, tmp_pat
         key: size.model_copy(update={"images": [300, 9, 9]})
         for key, size in paper_sizes("cycle-attn").items()
     }
-    monkeypatch.setattr("repro.experiment.stand_in.paper_sizes", lambda paper: small)
+    monkeypatch.setattr("repro.experiment.synthetic.paper_sizes", lambda paper: small)
     one, three = (run_cli("doctor", *CYCLE, "--ops", "stock", "--seeds", seeds) for seeds in (1, 3))
     assert three.code == 1 and len(three.out.splitlines()) < 20 and "127.0.0.1" not in three.out
     assert all(f"in all, {topic}: " in three.out for topic in ("download", "disk", "memory", "time"))

@@ -1,6 +1,7 @@
 """What real machines do to a first run: unusable GPUs, and too little memory."""
 
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from repro import framework
 from repro.backend import Backend
-from repro.experiment import estimate, gpus, processes
+from repro.experiment import estimate, local, run
 from repro.framework import Device, choose_device
 from repro.vision import placement
 from repro.vision.store import FeatureStore
@@ -25,8 +26,8 @@ def cards(monkeypatch):
     def install(kinds, **memory):
         monkeypatch.setenv("STAND_IN_GPUS", kinds)
         stand_in_gpus.install(monkeypatch, "parent", **memory)
-        monkeypatch.setattr(gpus, "PROBE", [sys.executable, stand_in_gpus.__file__, "probe"])
-        monkeypatch.setattr(processes, "WORKER", [sys.executable, stand_in_gpus.__file__, "work"])
+        monkeypatch.setattr(local, "PROBE", [sys.executable, stand_in_gpus.__file__, "probe"])
+        monkeypatch.setattr(local, "WORKER", [sys.executable, stand_in_gpus.__file__, "work"])
 
     return install
 
@@ -41,13 +42,13 @@ def logged(monkeypatch):
 
 def run_two_jobs(out, monkeypatch):
     """The checks run on the CPU, and training on the stand-ins. Return all that was printed."""
-    train = processes.Processes.train
 
-    def on_gpus(self, state, backend):
-        self.device = "auto"
-        return train(self, state, Backend(choose_device("auto")))
+    def on_gpus(plan, jobs, backend, execution):
+        return local.run_in_workers(
+            plan, jobs, Backend(choose_device("auto")), replace(execution, device="auto")
+        )
 
-    monkeypatch.setattr(processes.Processes, "train", on_gpus)
+    monkeypatch.setattr(run, "run_in_workers", on_gpus)
     options = "--rows", "en", "--seeds", "2", "--jobs", "2", "--ops", "stock", "--out", out
     result = run_cli("run", *TINY_TOKENS, *options)
     assert result.code == 0, result.err
@@ -64,7 +65,7 @@ def test_jobs_pass_over_a_broken_gpu_and_share_the_other(cards, tmp_path, monkey
 
 def test_jobs_are_put_back_and_the_parent_is_the_last_resort(cards, tmp_path, monkeypatch):
     cards("taken full")
-    monkeypatch.setattr(gpus, "_free_bytes", lambda gpu: GB)
+    monkeypatch.setattr(local, "_free_bytes", lambda gpu: GB)
     printed = run_two_jobs(tmp_path, monkeypatch)
     assert printed.count("waits for another worker") == 2
     assert "exclusive-process mode" in printed and "out of memory" in printed
@@ -73,7 +74,7 @@ def test_jobs_are_put_back_and_the_parent_is_the_last_resort(cards, tmp_path, mo
 
 def test_a_job_that_is_put_back_goes_to_the_other_gpu(cards, tmp_path, monkeypatch):
     cards("sound taken")
-    monkeypatch.setattr(gpus, "_free_bytes", lambda gpu: GB)
+    monkeypatch.setattr(local, "_free_bytes", lambda gpu: GB)
     printed = run_two_jobs(tmp_path, monkeypatch)
     assert printed.count("waits for another worker") == 1 and printed.count(f"gpu:0 has {GB} bytes") == 2
 
@@ -89,8 +90,8 @@ def test_a_job_that_is_put_back_goes_to_the_other_gpu(cards, tmp_path, monkeypat
 )
 def test_each_gpus_memory_is_divided_among_its_workers(request_, workers, shares, cards, monkeypatch):
     cards("sound broken sound")
-    monkeypatch.setattr(gpus, "_free_bytes", [80, None, 24].__getitem__)
-    assert [(device.gpu, device.memory) for device in gpus.share_gpus(request_, workers)] == shares
+    monkeypatch.setattr(local, "_free_bytes", [80, None, 24].__getitem__)
+    assert [(device.gpu, device.memory) for device in local.share_gpus(request_, workers)] == shares
 
 
 @pytest.mark.parametrize(("free", "used", "left"), [(80, 0, 40), (55, 0, 40), (55, 10, 30), (20, 0, 20)])
@@ -101,13 +102,8 @@ def test_what_a_sibling_holds_is_not_taken_off_twice(free, used, left, cards):
 
 def test_the_estimate_expects_a_workers_share(cards):
     cards("sound sound")
-    executor = processes.Processes(4, "auto", "auto")
-    assert [executor.share_of(Device(0), jobs).free_bytes() // GB for jobs in (0, 2, 3, 9)] == [
-        80,
-        80,
-        40,
-        40,
-    ]
+    shares = [estimate._expected_share(Device(0), "auto", workers) for workers in (0, 2, 3, 4)]
+    assert [share.free_bytes() // GB for share in shares] == [80, 80, 40, 40]
 
 
 def test_a_failed_import_of_cupy_names_its_cause(monkeypatch):
@@ -141,11 +137,11 @@ def test_the_estimate_times_streaming_where_the_run_will_stream(fits, tmp_path, 
     monkeypatch.setattr(estimate, "fits_on_gpu", lambda size, device: fits)
     monkeypatch.setattr(FeatureTable, "leave_the_device", lambda self: streamed.append(self))
     monkeypatch.setattr(
-        estimate, "_time_updates", lambda *a: (1800, 1800) if a[3].features in streamed else (0, 0)
+        estimate, "_time_job", lambda *a: (1800, 1800, 0) if a[3].features in streamed else (0, 0, 0)
     )
     monkeypatch.setattr(placement, "host_memory", lambda: 0)
     result = run_cli("doctor", *TINY_TOKENS, "--rows", "en", "--ops", "stock", "--out", tmp_path)
-    for phrase in "1:00:00 for updates", "will be streamed", "Every epoch will read them from the disk":
+    for phrase in "en 60 minutes", "will be streamed", "Every epoch will read them from the disk":
         assert (phrase in result.out + result.err) != fits, result
 
 

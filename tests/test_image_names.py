@@ -11,9 +11,8 @@ import pytest
 from repro.data.folder import DataFolder
 from repro.data.images import ImageFiles
 from repro.errors import InputError
-from repro.experiment.plan import Plan
 from repro.papers import load_recipe
-from tests.support import CASES
+from tests.support import CASES, plan_of
 
 FLICKR = "flickr30k-images"
 
@@ -100,7 +99,7 @@ def test_stored_features_follow_the_same_rule(tmp_path):
 )
 def test_six_names_read_six_pictures(case, captions):
     recipe = load_recipe(str(CASES / case / "recipe.toml"), [f"data.captions.en={captions}"])
-    assert len(set(Plan(recipe, CASES / case).image_digests.values())) == 6
+    assert len(set(plan_of(recipe, CASES / case).image_digests.values())) == 6
 
 
 def test_a_zip_with_names_in_windows_old_encoding(tmp_path):

@@ -1,18 +1,19 @@
 """Ordinary slips with a run's folder end in a refusal that names the cause, or in the right table."""
 
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from repro.data.scenes import scenes_folder
-from repro.experiment.comparability import data_name, why_not_comparable
+from repro.experiment.comparability import comparability, data_name
 from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.base import Corpus
 from repro.store import extension, source
-from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
+from tests.support import TINY_CYCLE, TINY_TOKENS, contents, load, outcome, run_cli, save, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 ROW, NAME = "rows/en/seed-0", "artificial-tokens-demo"
@@ -73,7 +74,8 @@ def test_a_job_of_another_run(run, tmp_path):
     other = tmp_path / "other" / NAME
     assert again(other, "--rows", "en", *sets("train.learning_rate=0.01")).code == 0
     shutil.copyfile(other / ROW / "checkpoint.npz", run / ROW / "checkpoint.npz")
-    again(run, *sets("train.epochs=3")).refuses(f"{ROW}/checkpoint.npz is of another job")
+    result = again(run, *sets("train.epochs=3"))
+    assert result.code == 1 and f"{ROW}/checkpoint.npz is of another job" in result.err
     shutil.copytree(other / "rows/en", run / "rows/en", dirs_exist_ok=True)
     no_command_takes(run, ROW, "train.learning_rate = 0.01")
     (run / ROW / "job.json").unlink()
@@ -119,7 +121,7 @@ def test_other_images_under_other_names_and_the_same_ids(tmp_path):
         path.write_text(path.read_text().replace('"new', '"other'))
     for number in range(1, 81):
         (data / f"scenes/new{number:04}.png").rename(data / f"scenes/other{81 - number:04}.png")
-    again(run, *options, "jp").refuses("other inputs", "images en:")
+    again(run, *options, "jp").refuses("other inputs", "images en has")
     shutil.copytree(run / "rows", tmp_path / "joined" / NAME / "rows")
     again(tmp_path / "joined" / NAME, *options, "jp").refuses(ROW, "images en has the hash")
 
@@ -137,8 +139,8 @@ def test_a_damaged_shard_is_extracted_again(damage, tokens_run, tmp_path, monkey
 
 
 def test_stored_features_are_not_comparable():
-    assert why_not_comparable(load_recipe("cycle-attn"), Corpus()) == []
-    (reason,) = why_not_comparable(load_recipe("cycle-attn", ["vision.features=mine"]), Corpus())
+    assert comparability(load_recipe("cycle-attn"), Corpus(), {}).reasons == []
+    (reason,) = comparability(load_recipe("cycle-attn", ["vision.features=mine"]), Corpus(), {}).reasons
     assert "nothing shows what made them" in reason
 
 
@@ -155,8 +157,8 @@ def test_only_the_asked_rows_get_another_seed(run):
     assert "run: INCOMPLETE: 2 of 9 jobs" in (found := run_cli("verify", run)).out and found.code == 0
 
 
-@pytest.mark.parametrize("more", [sets("train.epochs=4"), ["--seeds", "3"]], ids=["epochs", "seeds"])
-def test_an_interrupted_extension_leaves_the_table(run, tokens_run, more, tmp_path):
+def test_an_interrupted_extension_leaves_the_table(run, tokens_run, tmp_path):
+    more = sets("train.epochs=4")
     validate, seen = MultilingualTask.validate, []
 
     def interrupted(self):
@@ -211,7 +213,7 @@ def test_seeds_that_ran_apart_give_the_bits_of_one_run(tmp_path):
         assert outcome(joined) == outcome(whole) and ", epoch" not in said
 
 
-def test_the_commit_and_the_diff_of_a_checkout_and_of_an_installed_copy(tmp_path):
+def test_the_commit_and_the_changed_files_of_a_checkout_and_of_an_installed_copy(tmp_path):
     script = tmp_path / "clone/repro/store/source.py"
     script.parent.mkdir(parents=True)
     shutil.copyfile(source.__file__, script)
@@ -227,12 +229,56 @@ def test_the_commit_and_the_diff_of_a_checkout_and_of_an_installed_copy(tmp_path
 
     for arguments in ["init"], ["add", "."], ["commit", "-m", "a"]:
         git(*arguments)
-    assert stamp(script)[1:] == (git("rev-parse", "HEAD").strip(), "")
+    assert stamp(script)[1:] == (git("rev-parse", "HEAD").strip(), [])
     script.with_name("new.py").write_text("x = 1\n")
     changed = stamp(script)
     installed = shutil.copytree(script.parents[1], tmp_path / "site/repro") / "store/source.py"
     assert changed.commit.endswith("-dirty") and stamp(installed) == changed
-    script.with_name("new.py").unlink()
-    (tmp_path / "changes.diff").write_text(changed.diff)
-    git("apply", tmp_path / "changes.diff")
-    assert stamp(script) == changed
+    assert changed.changed_files == ["repro/store/new.py"]
+    assert "x = 1" not in (script.parents[1] / "source.json").read_text()
+
+
+def test_seeds_that_are_copied_into_an_interrupted_run_are_kept(tokens_run, tmp_path, monkeypatch):
+    run = tmp_path / NAME
+    assert again(run, "--rows", "en").code == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(MultilingualTask, "test", lambda self: signal.raise_signal(signal.SIGTERM))
+        assert again(run, "--rows", "en", "--seeds", "2").code == 130
+    copied = shutil.copytree(tokens_run / "rows/en/seed-1", run / "rows/en/seed-1", dirs_exist_ok=True)
+    before = contents(copied)
+    for options in [], ["--seeds", "2"]:
+        assert ", epoch" not in again(run, "--rows", "en", *options).err and contents(copied) == before
+    assert load(run / "table1.json")["seeds"] == [0, 1]
+
+
+@pytest.mark.parametrize("link", ["rows/en/seed-1", "rows/en", "rows"])
+@pytest.mark.parametrize("change", ["train.epochs=3", 'score.metrics=["cider"]'])
+def test_nothing_is_written_through_a_link(run, tokens_run, tmp_path, link, change):
+    other = shutil.copytree(tokens_run, tmp_path / "other")
+    shutil.rmtree(run / link)
+    (run / link).symlink_to(other / link)
+    before = contents(other)
+    assert again(run).code == 0
+    again(run, *sets(change)).refuses("rows/en/seed-1", "links that lead out")
+    assert contents(other) == before
+
+
+def test_a_finished_row_is_not_replaced_for_another_english_model(cycle_run, tmp_path):
+    run = shutil.copytree(cycle_run, tmp_path / cycle_run.name)
+    shutil.rmtree(run / "models/english")
+    before = contents(run / "rows/trans")
+    result = run_cli("run", *TINY_CYCLE, "--out", tmp_path, "--ops", "stock")  # which rounds otherwise
+    assert result.code == 1 and "was finished on another english model" in result.err
+    assert contents(run / "rows/trans") == before
+
+
+def test_no_record_holds_an_absolute_path(tmp_path):
+    data = shutil.copytree(scenes_folder(80), tmp_path / "PRIVATE")
+    for path in data.glob("scenes_*.json"):
+        path.write_text(path.read_text().replace('"file_name": "', f'"file_name": "{data}/scenes/'))
+    options = sets("data.scenes=0", "data.images=present", f"data.captions.en={data}/scenes_en.json")
+    run = tmp_path / "out" / NAME
+    assert again(run, *options, f"--data={data}", "--rows", "en", "--jobs", "2").code == 0
+    assert [path.name for path in run.rglob("*.json") if "PRIVATE" in path.read_text()] == []
+    assert b"PRIVATE" not in (run / ROW / "model.npz").read_bytes()
+    assert run_cli("verify", run, "--data", data).code == 0

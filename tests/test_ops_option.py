@@ -118,6 +118,7 @@ def test_an_error_in_fused_code_is_a_failed_check_unless_the_device_is_lost(tmp_
     monkeypatch.setattr(softmax.OutputLayer, "top_words", fail)
     assert run_cli("run", *EN, "--out", tmp_path / "a").code == 0
     detail = load(tmp_path / "a/artificial-tokens-demo/run.json")["self_check"]["detail"]
-    assert "RuntimeError: cannot compile" in detail and "MARKER" not in detail
+    assert "RuntimeError" in detail and "MARKER" not in detail
+    assert "cannot compile" in (tmp_path / "a/artificial-tokens-demo/log.txt").read_text()
     monkeypatch.setattr(Device, "works", lambda self: False)
     run_cli("run", *EN, "--out", tmp_path / "b").refuses("Pass --ops stock")

@@ -62,7 +62,7 @@ def test_preprocessing(oracle, language, tmp_path):
     recipe, paper = load_recipe("artificial-tokens", changes), PAPERS["artificial-tokens"]
     source = CorpusSource(DataFolder(tmp_path), Selection(), {code: TOKENIZER[language]})
     data = CocoFiles(recipe, source).dataset(code, code, source.selection)
-    vocabulary = paper.vocabularies(recipe, paper.jobs(recipe)[code], {code: data})["words"]
+    vocabulary = paper.vocabularies(paper.jobs(recipe, 0)[code], {code: data})["words"]
 
     output = case["output"]
     for split in "val", "test":

@@ -28,9 +28,9 @@ from repro.data.selection import Selection
 from repro.data.tokenizers import TOKENIZERS
 from repro.data.vocabulary import UNKNOWN, Vocabulary
 from repro.errors import InputError
-from repro.experiment.plan import Plan
+from repro.experiment.plan import open_experiment
 from repro.papers import load_recipe
-from tests.support import load, save
+from tests.support import load, plan_of, save
 
 FORMS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
@@ -53,7 +53,7 @@ def data(tmp_path):
 
 def plan(name, data, *changes):
     small = ["split.validation=4", "split.test=4"] if name == "artificial-tokens" else []
-    return Plan(load_recipe(f"{name}-demo", ["data.scenes=0", *small, *changes]), data)
+    return plan_of(load_recipe(f"{name}-demo", ["data.scenes=0", *small, *changes]), data)
 
 
 def seen(plan):
@@ -257,7 +257,7 @@ def test_a_caption_cannot_speak_for_a_mark():
 
 
 def test_real_multi30k_has_the_known_counts(real_data):
-    corpus = Plan(load_recipe("cycle-attn"), real_data).corpus
+    corpus = open_experiment(load_recipe("cycle-attn"), real_data).read_corpus(images=())
     assert corpus.not_the_papers == []
     assert [check.ours for check in corpus.checks] == [29_000, 1_014, 1_000]
     raw = read_multi30k(DataFolder(real_data), "multi30k", 1, "de")

@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repro.errors import InputError
-from repro.experiment.comparability import footnotes, why_not_comparable
+from repro.experiment.comparability import comparability
 from repro.files import configs_folder
 from repro.papers import PAPERS, load_recipe
 from repro.papers.base import Corpus
 from repro.recipe import flatten, read_toml, shipped_recipes
 from repro.report.writing import departures
+from repro.settings import matches, settings_table
 from tests.test_readers import FORMS
 
 ROOT = Path(__file__).parents[1]
@@ -72,7 +73,7 @@ def test_the_docs_have_every_departure_and_setting(name):
 
 
 def reasons(name, *changes, data=()):
-    return why_not_comparable(load_recipe(name, changes), Corpus(not_the_papers=list(data)))
+    return comparability(load_recipe(name, changes), Corpus(not_the_papers=list(data)), {}).reasons
 
 
 @pytest.mark.parametrize("name", ["artificial-tokens", "artificial-tokens-released-code", "cycle-attn"])
@@ -85,7 +86,10 @@ def test_what_may_differ_in_a_comparable_run(name):
         "vision.weights=/w.npz",
     ]
     assert reasons(name) == reasons(name, *free) == []
-    assert "timm/other" in footnotes(load_recipe(name, ["vision.weights=timm/other"]))[0]
+    assert (
+        "timm/other"
+        in comparability(load_recipe(name, ["vision.weights=timm/other"]), Corpus(), {}).footnotes[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,6 +106,37 @@ def test_what_may_differ_in_a_comparable_run(name):
 )
 def test_each_other_change_is_a_reason(change, reason):
     assert reasons("artificial-tokens", change) == [reason]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "comparable"),
+    [
+        ("artificial-tokens", "text.tokenizer=whitespace", True),  # the paper's own words
+        ("artificial-tokens", "text.min_count=3", True),
+        ("artificial-tokens", "train.clip_norm=5", True),
+        ("artificial-tokens", "text.tokenizer=no-punctuation", False),
+        ("artificial-tokens-released-code", "decode.beam=5", True),
+        ("cycle-attn", "cycle.english=literal", True),
+        ("cycle-attn", "vision.grid=7", True),
+        ("cycle-attn", "text.min_count=3", False),
+        ("cycle-attn", "cycle.weight=0.5", False),
+    ],
+)
+def test_another_reading_is_comparable_with_a_footnote(name, change, comparable):
+    found = comparability(load_recipe(name, [change]), Corpus(), {})
+    key = change.partition("=")[0]
+    assert [any(key in line for line in lines) for lines in found] == [not comparable, comparable]
+
+
+def test_variants_leave_a_run_comparable():
+    assert reasons("cycle-attn", "variants.a.of=cycle-attn", "variants.a.train.epochs=1") == []
+
+
+def test_the_table_of_settings_has_every_setting_and_no_other():
+    keys = {key for name in PAPERS for key in flatten(load_recipe(name, ["split.file=a"]).settings())}
+    keys |= {"variants.a.of", "text.tokenizers.en"}
+    assert [key for key in keys if not matches(key, list(settings_table()))] == []
+    assert [pattern for pattern in settings_table() if not any(matches(key, [pattern]) for key in keys)] == []
 
 
 def test_other_data_is_a_reason():

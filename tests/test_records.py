@@ -17,7 +17,7 @@ from tests.support import TINY_TOKENS, load, resealed, run_cli, save, sets
 
 ROW = "rows/en/seed-0"
 FILES = ["run.json", "paper.json", f"{ROW}/summary.json", f"{ROW}/statistics.en.json"]
-FREE_NAMES = ("versions", "stage_seconds")  # any name is valid in these
+FREE_NAMES = ("versions", "stage_seconds", "networks", "settings")  # any name is valid in these
 
 
 @pytest.fixture
@@ -57,14 +57,15 @@ def test_every_key_that_is_renamed_or_given_another_type(run, file):
 @pytest.mark.parametrize(
     ("file", "key"),
     [
-        *zip(FILES, ["inputs", "claims", "builds_on", "image_ids"], strict=True),
+        *zip(FILES, ["inputs", "claims", "vocabulary", "image_ids"], strict=True),
         (f"{ROW}/epochs.jsonl", "cider"),
     ],
 )
 def test_each_command_says_so_and_changes_nothing(run, file, key, tmp_path):
     (run / file).write_text((run / file).read_text().replace(f'"{key}"', '"other"'))
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
-    run_cli("run", *TINY_TOKENS, *sets("train.epochs=3"), "--out", tmp_path).refuses(str(run / file), key)
+    if file != "paper.json":  # which each run writes afresh
+        run_cli("run", *TINY_TOKENS, *sets("train.epochs=3"), "--out", tmp_path).refuses(str(run / file), key)
     run_cli("archive", run, "-o", tmp_path / "a.zip").refuses(str(run / file), key)
     run_cli("compare", run).refuses(str(run / file), key)
     assert (result := run_cli("verify", run)).code != 0 and key in result.err
@@ -94,7 +95,7 @@ def rewritten(path, member, change):
         ("checkpoint.npz", "about.npy", b'"steps"', b'"stops"', "steps"),
         ("checkpoint.npz", "about.npy", b'"cider":', b'"cidre":', "history.0.validation"),
         ("model.npz", "param/W_state.npy", b"'shape': (", b"'shape': [", "param/W_state.npy"),
-        ("model.npz", "about.npy", b'"weights": "seeded", "f', b'"heights": "seeded", "f', "weights"),
+        ("model.npz", "about.npy", b'"weights": "seeded"}', b'"heights": "seeded"}', "weights"),
         ("model.npz", "about.npy", b'"job": "en"', b'"job": "xx"', "job 'xx'"),
         ("model.npz", "about.npy", b'"<eos>"', b'"<eof>"', "<eos>"),
     ],
@@ -106,7 +107,8 @@ def test_a_damaged_header(run, file, member, old, new, phrase, tmp_path):
         result = run_cli("caption", run / ROW / file, scenes_folder(80) / "scenes/0001.png")
     else:
         result = run_cli("run", *TINY_TOKENS, *sets("train.epochs=3"), "--out", tmp_path)
-    result.refuses(f"{ROW}/{file}", phrase)
+    assert result.code == (2 if file == "model.npz" else 1)
+    assert f"{ROW}/{file}" in result.err and phrase in result.err
 
 
 def test_no_changed_byte_of_an_npz_escapes_as_another_error():

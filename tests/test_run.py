@@ -10,10 +10,9 @@ from filelock import FileLock
 
 from repro.backend import Backend
 from repro.data.scenes import scenes_folder
-from repro.experiment import checks
-from repro.experiment.plan import Plan
-from repro.experiment.resuming import recorded_plan
-from repro.experiment.state import RunState
+from repro.experiment import preflight
+from repro.experiment.jobs import load_features
+from repro.experiment.plan import load_plan, open_experiment, recorded_experiment
 from repro.framework import CPU
 from repro.models.cycle_attn import Texts
 from repro.papers import load_recipe
@@ -24,7 +23,6 @@ from repro.store import provenance
 from repro.store.folder import JobFolder, RunFolder
 from repro.store.source import Source
 from repro.training import checkpoint
-from repro.vision.table import FeatureTable
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -37,7 +35,7 @@ def history(run, row, kind="rows"):
 def test_the_run_folder(tokens_run, cycle_run):
     for run, cells in (tokens_run, 20), (cycle_run, 18):
         table = load(run / "table1.json")
-        assert (table["format"], table["comparable"], len(table["cells"])) == (1, False, cells)
+        assert (table["format"], table["comparable"], len(table["cells"])) == (2, False, cells)
         assert table == run_cli("compare", run, "--format", "json").json()
         assert load(run / "run.json")["status"] == "finished"
         assert load_recipe(str(run / "recipe.toml")).name == run.name
@@ -71,11 +69,11 @@ def test_the_cycle_distance_is_measured_for_rows_with_both_attentions(cycle_run)
     }
     assert [row for row, distance in distances.items() if distance is None] == ["trans", "soft-attn"]
     model = load_model(cycle_run / "rows/cycle-attn/seed-0/model.npz", Backend(CPU)).captioner
-    plan = recorded_plan(RunFolder(cycle_run), cycle_run)
+    plan = load_plan(recorded_experiment(RunFolder(cycle_run), cycle_run))
     german, english = (plan.corpus.datasets[key].splits["test"] for key in ("de", "en"))
     readers = ("words", german), ("encoder", english), ("english", english)
     texts = Texts(*([model.encode(key, text[name][0]) for name in german] for key, text in readers))
-    grid = FeatureTable(plan.store, plan.image_digests, Backend(CPU))[list(german)]
+    grid = load_features(plan, Backend(CPU))[list(german)]
     loss = model.network(grid, texts, np.random.default_rng(0))["cycle"]
     assert distances["cycle-attn"] == pytest.approx(float(loss.array), rel=1e-4)
 
@@ -106,9 +104,9 @@ def test_a_row_starts_anew_when_its_english_model_changes(cycle_run, tmp_path, m
 def test_epochs_on_an_english_model_that_trains_on_are_not_counted_as_done(cycle_run):
     def kept(epochs):
         recipe = load_recipe(str(cycle_run / "recipe.toml"), [f"train.epochs={epochs}"])
-        state = RunState(Plan(recipe, cycle_run), RunFolder(cycle_run))
-        jobs = [state.plan.all_jobs[name] for name in ("english", "soft-attn", "dual-attn")]
-        return [len(state.kept_epochs(job, 0)) for job in jobs]
+        experiment = open_experiment(recipe, cycle_run, RunFolder(cycle_run))
+        jobs = [job for job in experiment.jobs if job.name in ("english", "soft-attn", "dual-attn")]
+        return [len(experiment.kept_epochs(job)) for job in jobs]
 
     assert (kept(2), kept(3)) == ([2, 2, 2], [2, 2, 0])
 
@@ -120,15 +118,18 @@ def test_side_by_side_equals_in_turn(cycle_run, tmp_path):
     assert outcome(tmp_path / cycle_run.name) == outcome(cycle_run)
 
 
-def test_a_failed_worker_names_its_log_and_the_others_go_on(tmp_path):
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_damaged_checkpoint_stops_only_the_jobs_that_need_it(jobs, tmp_path):
     damaged = tmp_path / "cycle-attn-demo/models/english/seed-0/checkpoint.npz"
     arguments = "run", *TINY_CYCLE, "--out", tmp_path, "--rows"
     run_cli(*arguments, "trans", *sets("train.epochs=1"))
     damaged.write_bytes(b"junk")
-    result = run_cli(*arguments, "soft-attn", "--jobs", "2")
-    assert result.code == 1 and "workers/english.0.txt" in result.err and "it needs english" in result.err
+    result = run_cli(*arguments, "soft-attn", "--jobs", jobs)
+    assert result.code == 1 and "it needs english" in result.err
+    assert ("workers/english.0.txt" in result.err) == (jobs > 1)
     run = tmp_path / "cycle-attn-demo"
     assert all("checkpoint.npz" in text for text in (result.err, (run / "log.txt").read_text()))
+    assert str(tmp_path) not in (run / "extension-2/run.json").read_text()
     assert len(history(run / "extension-2", "soft-attn")) == 2
     assert len(history(run, "trans")) == 1 and run_cli("verify", run).code == 0
 
@@ -139,19 +140,19 @@ def test_other_settings_and_inputs_are_refused_by_name(tmp_path):
     assert run_cli(*arguments, data).code == 0
     before = (tmp_path / "artificial-tokens-demo/run.json").read_bytes()
     run_cli(*arguments, data, *sets("decode.beam=2", "train.epochs=1")).refuses(
-        "decode.beam was 5, and is now 2", "train.epochs was 2"
+        "decode.beam = 5, and the run has 2", "trained for 2 epochs"
     )
     data = data.rename(tmp_path / "moved")
     original = (data / "scenes_en.json").read_text()
     (data / "scenes_en.json").write_text(original.replace("lies", "rests", 1))
     shutil.copy(data / "scenes/0002.png", data / "scenes/0001.png")
-    run_cli(*arguments, data).refuses("captions en:", "0001.png:")
+    run_cli(*arguments, data).refuses("captions en has", "0001.png:")
     assert (tmp_path / "artificial-tokens-demo/run.json").read_bytes() == before
 
 
 def test_another_version_warns_and_is_recorded(tokens_run, tmp_path, monkeypatch):
     run = shutil.copytree(tokens_run, tmp_path / tokens_run.name)  # which also shows that a run can move
-    monkeypatch.setattr(provenance, "_source", lambda: Source("newer", None))
+    monkeypatch.setattr(provenance, "_source", lambda: Source("newer", None, []))
     assert "another version of the code" in run_cli("run", *TINY_TOKENS, "--out", tmp_path).err
     assert [attempt["code"] == "newer" for attempt in load(run / "run.json")["attempts"]] == [False, True]
 
@@ -341,7 +342,7 @@ def test_doctor(tmp_path, monkeypatch):
     assert healthy.code == 0 and all(
         f"{topic}:" in healthy.out for topic in ("device", "data", "ops", "disk", "memory", "time")
     )
-    monkeypatch.setattr(checks, "free_disk", lambda path: 1000)
+    monkeypatch.setattr(preflight, "free_disk", lambda path: 1000)
     assert run_cli("doctor", *TINY_TOKENS, "--out", tmp_path).code == 1
     run_cli("run", *TINY_TOKENS, "--out", tmp_path).refuses("of 1.0 kB free")
 

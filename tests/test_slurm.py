@@ -8,7 +8,7 @@ import pytest
 
 from repro.errors import InputError
 from repro.experiment import slurm, worker
-from repro.experiment.slurm_options import sbatch_options
+from repro.experiment.slurm import sbatch_options
 from tests.support import TINY_TOKENS, run_cli
 
 

@@ -1,17 +1,17 @@
 """Full stops after abbreviations, and that a run keeps the tokenizer that it began with."""
 
 import shutil
-from functools import partial
 
 import pytest
 
 from repro.backend import Backend
+from repro.data import tokenizers
 from repro.data.scenes import scenes_folder
 from repro.data.tokenizers import TOKENIZERS, tokenizer_name
-from repro.experiment import resuming
+from repro.experiment import plan
 from repro.framework import CPU
 from repro.papers.model_file import load_model
-from tests.support import TINY_TOKENS, load, run_cli, save, sets
+from tests.support import TINY_TOKENS, load, run_cli, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -31,23 +31,26 @@ def test_full_stops(caption, trained, version_1):
     assert found == [trained, version_1]
 
 
-def test_a_run_without_a_tokenizer_version_keeps_its_tokens(tmp_path, monkeypatch):
+def test_a_run_with_an_earlier_tokenizer_version_keeps_its_tokens(tmp_path, monkeypatch):
     data = shutil.copytree(scenes_folder(80), tmp_path / "data")
     (data / "scenes_en.json").write_text(
         (data / "scenes_en.json").read_text().replace(" lies", " on Mt. Fuji lies")
     )
     command = "run", *TINY_TOKENS, *sets("data.scenes=0"), "--rows", "en", "--data", data, "--out"
     with monkeypatch.context() as patch:
-        patch.setattr(resuming, "Plan", partial(resuming.Plan, tokenizer_version=1))
+        patch.setattr(plan, "LATEST_TOKENIZERS", 1)
         assert run_cli(*command, tmp_path / "old", *sets("train.epochs=1")).code == 0
     old, new = (tmp_path / out / "artificial-tokens-demo" for out in ("old", "new"))
-    save(
-        old / "run.json",
-        {key: value for key, value in load(old / "run.json").items() if key != "tokenizer_version"},
-    )
     assert run_cli(*command, old.parent, "--jobs", "2").code == run_cli(*command, new.parent).code == 0
     assert run_cli("verify", old, "--data", data).code == 0
     for run, word, tokenizer in (old, "mt.", "tok:treebank|"), (new, "mt", "tok:treebank+punkt|"):
         model = load_model(run / "rows/en/seed-0/model.npz", Backend(CPU))
         assert word in model.captioner.vocabularies["words"].words
         assert tokenizer in load(run / "rows/en/seed-0/statistics.en.json")["signature"]
+
+
+def test_the_token_cache_follows_an_edited_tokenizer(monkeypatch):
+    monkeypatch.setattr(tokenizers, "WORTH_CACHING", 1)
+    assert tokenizers.tokenize_all(["A dog."], "treebank") == [["a", "dog"]]
+    monkeypatch.setitem(TOKENIZERS, "treebank", str.split)
+    assert tokenizers.tokenize_all(["A dog."], "treebank") == [["A", "dog."]]

@@ -6,7 +6,7 @@ import pytest
 
 from repro.data.scenes import scenes_folder
 from repro.errors import InputError
-from repro.experiment.plan import Plan
+from repro.experiment.plan import open_experiment
 from repro.papers import load_recipe
 from repro.papers.cycle_attn.task import ImageTask
 from repro.vision.table import FeatureTable
@@ -35,6 +35,21 @@ def test_a_trial_goes_down_to_a_verified_archive_and_the_estimate(tmp_path):
     assert "epoch 1" in run_cli(*trial, "--rows", "soft-attn", *sets("model.units=8")).err  # it begins anew
 
 
+def test_a_new_trial_is_checked_first_and_deletes_only_what_repro_wrote(tmp_path):
+    trial = "run", *TINY_TOKENS, "--trial", "--out", tmp_path
+    run = tmp_path / "artificial-tokens-demo-trial"
+    assert run_cli(*trial, "--rows", "en,jp").code == 0
+    notes = [run / name for name in ("notes.txt", "figures/mine.svg", "rows/jp/seed-0/notes.txt")]
+    for path in notes:
+        path.write_text("mine")
+    before = outcome(run)
+    assert run_cli(*trial, *sets("data.scenes=0"), "--data", tmp_path / "mistyped").code == 2
+    assert outcome(run) == before
+    assert run_cli(*trial, "--rows", "en").code == 0
+    assert [path.read_text() for path in notes] == ["mine"] * 3
+    assert list(run.glob("rows/jp/seed-0/*")) == notes[-1:]
+
+
 def test_a_trial_leaves_a_real_run_of_its_name_alone(tokens_run, tmp_path):
     run = shutil.copytree(tokens_run, tmp_path / "artificial-tokens-demo-trial")
     run_cli("run", *TINY_TOKENS, "--trial", "--out", tmp_path).refuses("is no trial")
@@ -60,7 +75,9 @@ def splits_of(paper, folder, document):
     save(folder / "split.json", document)
     recipe = f'name = "a"\nextends = "{paper}-demo"\ndata.scenes = 0\nsplit.file = "split.json"'
     (folder / "a.toml").write_text(recipe)
-    datasets = Plan(load_recipe(str(folder / "a.toml")), scenes_folder(30)).corpus.datasets
+    datasets = (
+        open_experiment(load_recipe(str(folder / "a.toml")), scenes_folder(30)).read_corpus(()).datasets
+    )
     return [{split: data.image_ids(split) for split in LISTS} for data in datasets.values()]
 
 

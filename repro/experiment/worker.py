@@ -61,7 +61,8 @@ def work(run_path: str, data: str, device: str, ops: str, name: str, seed: str, 
             backend = choose_backend(ops, share, run_checks(plan, jobs, extracts))
             checked = f"; {backend.self_check.detail}" if backend.self_check else ""
             log.info(f"{who}: on {describe_device(backend.device)}, {backend.ops} operations{checked}")
-            extract_features(plan, backend)
+            if not jobs:
+                extract_features(plan, backend)
             for job in jobs:
                 run_job(plan, job, load_features(plan, backend))
     except USER_ERRORS as error:
