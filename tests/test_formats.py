@@ -89,7 +89,7 @@ def test_each_rows_seeds_are_given_where_they_differ(tokens_run, tmp_path):
     assert "Seeds" not in run_cli("compare", run).out
     shutil.rmtree(run / "rows/en/seed-1")
     found = pages(run)
-    assert (line_of(found["text"], "En ")[2], line_of(found["text"], "En+Jp ")[2]) == ("1", "2")
+    assert re.findall(r"(?m)^(En\S*) .*English +(\d) ", found["text"]) == [("En", "1"), ("En+Jp", "2")]
     assert "1 seed" in found.pop("figures/scores.svg")
     for name, page in found.items():
         assert "Seeds" in page and "over 2 seeds" not in page, name
