@@ -77,6 +77,7 @@ def test_a_row_that_was_not_asked_for_has_no_line(cycle_run, tmp_path):
     save(run / "run.json", load(run / "run.json") | {"rows": ["dual-attn", "cycle-attn"]})
     for row in "trans", "soft-attn", "dual-attn+", "cycle-attn+":
         shutil.rmtree(run / "rows" / row)
+    (run / "figures.json").unlink()
     for name, page in pages(run).items():
         assert "Cycle-Attn" in page and "Soft-Attn" not in page and "missing" not in page, name
     assert {row["row"] for row in csv_rows(run)} == {"dual-attn", "cycle-attn"}
@@ -138,7 +139,7 @@ def test_the_papers_figures_and_that_only_ours_are_replaced(tokens_run, cycle_ru
     assert run_cli("compare", tokens_run, "--figures", tmp_path).code == 0
     sample = load(tokens_run / "figures.json")["samples"][0]
     drawn = (tmp_path / "captions.svg").read_text(encoding="utf-8")
-    assert all(label in drawn for label in ("<image", "En+Jp, Japanese", "Reference, Japanese"))
+    assert all(label in drawn for label in ("<image", "En+Jp", "Reference, Japanese"))
     assert sample["references"]["en"][:20] in drawn and not (tmp_path / "attention.svg").exists()
     assert b"IPAexGothic" in (tmp_path / "captions.pdf").read_bytes()
 

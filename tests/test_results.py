@@ -4,9 +4,11 @@ import json
 import re
 import zipfile
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
+import repro
 from repro.papers import load_recipe
 from repro.recipe import differences
 from repro.store.bag import open_run
@@ -29,6 +31,40 @@ def table(*archives):
 def test_each_archive_verifies(archive):
     result = run_cli("verify", archive)
     assert result.code == 0, result.err
+    with open_run(archive) as opened:
+        stored = load(opened.run.path / "table1.json")
+    assert ("retired" in result.out) == (stored["rule"]["version"] == 1)
+
+
+def test_one_seed_supports_no_claim_whatever_the_archive_stored():
+    with open_run(ROOT / "results/flickr7k-cycle/archive.zip") as opened:
+        stored = load(opened.run.path / "table1.json")
+    today = table("flickr7k-cycle/archive.zip")
+    assert "supported" in {claim["verdict"] for claim in stored["claims"]}
+    assert {claim["verdict"] for claim in today["claims"]} == {"inconclusive"}
+    assert [cell["ours"] for cell in today["cells"]] == pytest.approx(
+        [cell["ours"] for cell in stored["cells"]]
+    )
+
+
+def test_load_run_gives_records_that_add_up_to_the_table():
+    run = repro.load_run(str(ROOT / "results/flickr9k-cycle/archive.zip"))
+    assert [(cell["row"], cell["metric"]) for cell in run.table[::3]] == [
+        ("dual-attn", "cider"),
+        ("cycle-attn", "cider"),
+    ]
+    captions = run.captions()
+    assert len(captions) == 2 * 3 * 1000
+    assert list(captions[0]) == ["row", "seed", "language", "image", "caption", "cider"]
+    of_seed_1 = [each for each in captions if (each["row"], each["seed"]) == ("cycle-attn", 1)]
+    assert fmean(each["cider"] for each in of_seed_1) == pytest.approx(run.table[3]["by_seed"][1])
+    with open_run(ROOT / "results/flickr9k-cycle/archive.zip") as opened:
+        stored = load(opened.run.path / "rows/cycle-attn/seed-1/statistics.de.json")
+    ciders = dict(zip(stored["image_ids"], stored["statistics"]["cider"], strict=True))
+    assert {each["image"]: each["cider"] for each in of_seed_1} == ciders
+    selected = [each["epoch"] for each in run.epochs() if each["row"] == "cycle-attn" and each["selected"]]
+    assert selected == [7, 11, 4]
+    assert {"loss_words", "loss_cycle", "validation_cider"} <= run.epochs()[-1].keys()
 
 
 @pytest.mark.parametrize("name", [*STUDIES, "flickr7k-tokens"])
@@ -48,9 +84,9 @@ def test_the_recipe_is_the_archives(name):
 def test_a_study_has_three_seeds_a_clean_commit_and_the_files_beside_it(name):
     folder = ROOT / "results" / name
     with zipfile.ZipFile(folder / "archive.zip") as archive:
-        for inside in "table1.md", "figures/claims.svg":
-            assert archive.read(f"{name}/data/{inside}") == (folder / Path(inside).name).read_bytes()
         run, splits = (json.loads(archive.read(f"{name}/data/{file}.json")) for file in ("run", "splits"))
+    shown = run_cli("compare", folder / "archive.zip", "--format", "markdown").out
+    assert (folder / "table1.md").read_text(encoding="utf-8") == shown
     assert run["seeds"] == [0, 1, 2] and run["commit"] and not run["diff"]
     assert splits and all(lists == load(folder / "split.json") for lists in splits.values())
 

@@ -30,6 +30,7 @@ STYLE: Any = {
     "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.hspace": 0.06,
     "savefig.dpi": 200,
 }
 STAMP = "Drawn by caption-repro"  # by which a file is known to be ours

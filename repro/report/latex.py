@@ -17,8 +17,7 @@ OUR_ESCAPES = {"[": "{[}", "]": "{]}", "*": "{*}", "|": r"\textbar{}", '"': r"\t
 OUR_ESCAPES[VARIANT] = r"\hspace*{1em}"
 IN_DEFAULT_FONTS = "ßøØæÆœŒłŁı±×↑↓†"
 ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
-MAX_LABEL = 24  # characters; a column with a longer text wraps
-MAX_COLUMNS = 8  # with more, deviations go below their means, so that the table fits a portrait page
+MAX_COLUMNS = 8  # with more, deviations go below their means
 ROWS_PER_PAGE = 32
 PREAMBLE = r"""\documentclass{article}
 \usepackage[landscape,margin=15mm]{geometry}
@@ -70,23 +69,23 @@ def _cell(text: str, stacked: bool) -> str:
 
 
 def _tabular(section: Section, rows: Sequence[Row]) -> list[str]:
-    columns = ""
-    for title in section.titles:
-        if section.is_numeric(title):
-            columns += "r"
-        elif max(len(row[title]) for row in rows) > MAX_LABEL and len(section.titles) > 5:
-            columns += r"p{0.2\linewidth}"
-        else:
-            columns += "l"
+    """Return the lines of a table that fits a portrait page, as far as its columns allow."""
     stacked = len(section.titles) > MAX_COLUMNS
+    columns = ["r" if section.is_numeric(title) else "l" for title in section.titles]
+    label = max(len(row[section.titles[0]]) for row in rows)
+    if stacked and label > 8:
+        columns[0] = r"p{0.14\linewidth}"
+    elif label > 24:
+        columns[0] = r"p{0.27\linewidth}"
     lines = []
     for row in rows:
         cells = [_cell(text, stacked) for text in row.values()]
-        if columns.startswith("p"):
+        if columns[0].startswith("p"):
             cells[0] = rf"\raggedright {cells[0]}"
         lines.append(" & ".join(cells) + r" \\")
     return [
-        rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
+        rf"\setlength{{\tabcolsep}}{{{2 if stacked else 4}pt}}%",
+        rf"\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
         r"\toprule",
         *_header(section.titles),
         r"\midrule",
@@ -98,7 +97,7 @@ def _tabular(section: Section, rows: Sequence[Row]) -> list[str]:
 
 def _block(section: Section, notes: Sequence[str]) -> str:
     """Return the section's table, with the notes printed below it."""
-    lines = [r"{\footnotesize\raggedright\setlength{\tabcolsep}{3pt}%"]
+    lines = [r"{\footnotesize\raggedright"]
     for start in range(0, len(section.rows), ROWS_PER_PAGE):
         lines += _tabular(section, section.rows[start : start + ROWS_PER_PAGE])
     lines += [rf"{escape(note)}\par" for note in notes]

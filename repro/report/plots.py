@@ -77,7 +77,7 @@ def _set_labels(panel: Axes, labels: Sequence[str], axis: str) -> None:
     panel.set_yticks(range(len(labels)), labels)
     panel.set_ylim(len(labels) - 0.5, -0.5)
     panel.set_xlabel(axis)
-    panel.xaxis.set_major_locator(MaxNLocator(5))
+    panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     panel.margins(x=0.08)
 
 
@@ -217,7 +217,7 @@ def curves_plot(results: Results, table: Table) -> Figure | None:
     for loss, panel in training.items():
         panel.set(title="Training", ylabel=table.titles.losses.get(loss, loss))
     for panel in panels:
-        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     panels[-1].set_xlabel("Epoch")
     _add_legend(figure)
     return figure
