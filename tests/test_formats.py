@@ -77,6 +77,7 @@ def test_a_row_that_was_not_asked_for_has_no_line(cycle_run, tmp_path):
     save(run / "run.json", load(run / "run.json") | {"rows": ["dual-attn", "cycle-attn"]})
     for row in "trans", "soft-attn", "dual-attn+", "cycle-attn+":
         shutil.rmtree(run / "rows" / row)
+    (run / "figures.json").unlink()
     for name, page in pages(run).items():
         assert "Cycle-Attn" in page and "Soft-Attn" not in page and "missing" not in page, name
     assert {row["row"] for row in csv_rows(run)} == {"dual-attn", "cycle-attn"}
@@ -89,7 +90,7 @@ def test_each_rows_seeds_are_given_where_they_differ(tokens_run, tmp_path):
     assert "Seeds" not in run_cli("compare", run).out
     shutil.rmtree(run / "rows/en/seed-1")
     found = pages(run)
-    assert (line_of(found["text"], "En ")[2], line_of(found["text"], "En+Jp ")[2]) == ("1", "2")
+    assert re.findall(r"(?m)^(En\S*) .*English +(\d) ", found["text"]) == [("En", "1"), ("En+Jp", "2")]
     assert "1 seed" in found.pop("figures/scores.svg")
     for name, page in found.items():
         assert "Seeds" in page and "over 2 seeds" not in page, name
@@ -138,7 +139,7 @@ def test_the_papers_figures_and_that_only_ours_are_replaced(tokens_run, cycle_ru
     assert run_cli("compare", tokens_run, "--figures", tmp_path).code == 0
     sample = load(tokens_run / "figures.json")["samples"][0]
     drawn = (tmp_path / "captions.svg").read_text(encoding="utf-8")
-    assert all(label in drawn for label in ("<image", "En+Jp, Japanese", "Reference, Japanese"))
+    assert all(label in drawn for label in ("<image", "En+Jp", "Reference, Japanese"))
     assert sample["references"]["en"][:20] in drawn and not (tmp_path / "attention.svg").exists()
     assert b"IPAexGothic" in (tmp_path / "captions.pdf").read_bytes()
 
