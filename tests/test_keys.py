@@ -34,7 +34,7 @@ def test_a_metric_is_added_to_a_finished_run_without_training(cycle_run, tmp_pat
     assert result.code == 0 and ", epoch" not in result.err
     changed = {path.name for path, digest in contents(run / "rows").items() if before[path] != digest}
     assert changed == {"statistics.de.json", "job.json"}
-    assert all(cells(run, "bleu1").values()) and cells(run, "cider") == cells(cycle_run, "cider")
+    assert None not in cells(run, "bleu1").values() and cells(run, "cider") == cells(cycle_run, "cider")
     assert run_cli("verify", run, "--data", tmp_path).code == 0
 
 
@@ -106,7 +106,7 @@ def test_results_do_not_depend_on_who_filled_the_cache(tokens_run, tmp_path, mon
     assert [text.partition(" (")[0] for text in made_by] == ["stock on cpu", "fused on cpu"]
 
 
-@pytest.mark.parametrize("name", ["normalise", "load_pixels"])
+@pytest.mark.parametrize("name", ["extract", "load_pixels"])
 def test_edited_preprocessing_has_a_cache_of_its_own(name, monkeypatch):
     def folders():
         stores = extraction.feature_stores(load_recipe("cycle-attn").vision, "weights")

@@ -5,13 +5,14 @@ import importlib
 import inspect
 import re
 from functools import reduce
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-# A part may import only those on later lines.
+# A part may import only those on later lines, and its own. No module imports itself by way of others.
 LAYERS = [
     "__main__",
     "cli",
@@ -22,8 +23,7 @@ LAYERS = [
     "vision",
     "backend",
     "models store",
-    "recipe",
-    "data metrics settings framework",
+    "data metrics recipe settings framework",
     "records npz",
     "files",
     "errors processes progress __init__",
@@ -52,13 +52,31 @@ def parts_imported_by(part):
 
 
 def reached_from(part):
-    return {part}.union(*map(reached_from, parts_imported_by(part)))
+    reached = {part}
+    while more := set().union(*map(parts_imported_by, reached & LEVEL.keys())) - reached:
+        reached |= more
+    return reached
 
 
 def test_imports_point_one_way():
     assert {module[0] for module in MODULES} == LEVEL.keys()
-    upwards = [(a, b) for a in LEVEL for b in parts_imported_by(a) if LEVEL[b] >= LEVEL[a]]
-    assert upwards == []
+    upwards = [(a, b) for a in LEVEL for b in parts_imported_by(a) & LEVEL.keys() if LEVEL[b] > LEVEL[a]]
+    assert upwards == [("__init__", part) for _, part in upwards]  # its lazy exports
+    graph = {
+        module: {tuple(name.split(".")[1:-1]) for name in imported_by(path) if name.startswith("repro.")}
+        for module, path in MODULES.items()
+    }
+    TopologicalSorter(graph).prepare()  # raises CycleError
+
+
+def test_only_papers_models_and_ops_know_the_papers_rows():
+    rows = re.compile(r"(?i)(soft|dual|cycle)[-_]?attn|en\+jp")
+    knowing = {
+        "/".join(module)
+        for module, path in MODULES.items()
+        if module[0] not in ("papers", "models", "ops") and rows.search(path.read_text(encoding="utf-8"))
+    }
+    assert knowing <= {"cli/options"}  # whose help names the shipped recipes
 
 
 def test_only_the_self_check_imports_ops_and_only_the_framework_chainer():
@@ -66,11 +84,11 @@ def test_only_the_self_check_imports_ops_and_only_the_framework_chainer():
         found = (m for m, path in MODULES.items() if any(n.startswith(prefix) for n in imported_by(path)))
         return {"/".join(module) for module in found if module[0] != "ops"}
 
-    assert importers("repro.ops") == {"preflight/self_check"}
+    assert importers("repro.ops") == {"experiment/self_check"}
     assert importers("chainer") == {"framework"}
 
 
-@pytest.mark.parametrize("part", ["runs", "verdict", "report", "metrics", "data"])
+@pytest.mark.parametrize("part", ["store", "verdict", "report", "metrics", "data"])
 def test_what_never_reaches_chainer(part):
     assert "framework" not in reached_from(part)
 

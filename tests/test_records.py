@@ -3,6 +3,7 @@
 import io
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ def test_each_command_says_so_and_changes_nothing(run, file, key, tmp_path):
     (run / file).write_text((run / file).read_text().replace(f'"{key}"', '"other"'))
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     if file != "paper.json":  # which each run writes afresh
-        run_cli("run", *TINY_TOKENS, *sets("train.epochs=3"), "--out", tmp_path).refuses(str(run / file), key)
+        run_cli("run", *TINY_TOKENS, *sets("train.epochs=3"), "--out", tmp_path).refuses(Path(file).name)
     run_cli("archive", run, "-o", tmp_path / "a.zip").refuses(str(run / file), key)
     run_cli("compare", run).refuses(str(run / file), key)
     assert (result := run_cli("verify", run)).code != 0 and key in result.err

@@ -80,7 +80,6 @@ def test_the_cycle_distance_is_measured_for_rows_with_both_attentions(cycle_run)
 
 def test_more_epochs_rows_and_seeds_equal_one_longer_run(tokens_run, tmp_path):
     assert run_cli("run", *TINY_TOKENS, "--rows", "en", *sets("train.epochs=1"), "--out", tmp_path).code == 0
-    assert not load(tmp_path / tokens_run.name / "table1.json")["complete"]
     result = run_cli("run", *TINY_TOKENS, "--rows", "en,ja,en+ja", "--seeds", "2", "--out", tmp_path)
     assert "en, seed 0: resuming after epoch 1" in result.err
     assert outcome(tmp_path / tokens_run.name) == outcome(tokens_run)

@@ -41,6 +41,7 @@ def test_a_new_trial_is_checked_first_and_deletes_only_what_repro_wrote(tmp_path
     assert run_cli(*trial, "--rows", "en,jp").code == 0
     notes = [run / name for name in ("notes.txt", "figures/mine.svg", "rows/jp/seed-0/notes.txt")]
     for path in notes:
+        path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
     before = outcome(run)
     assert run_cli(*trial, *sets("data.scenes=0"), "--data", tmp_path / "mistyped").code == 2

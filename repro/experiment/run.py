@@ -14,7 +14,7 @@ from repro.experiment.fetch import Consent, fetch_data
 from repro.experiment.figures import store_figures
 from repro.experiment.jobs import extract_features
 from repro.experiment.local import run_in_workers
-from repro.experiment.plan import NO_RUN, Experiment, Plan, load_plan, open_experiment
+from repro.experiment.plan import Experiment, Plan, load_plan, open_experiment
 from repro.experiment.preflight import (
     Finding,
     check_plan,
@@ -42,6 +42,8 @@ from repro.store.records import Attempt, RunRecord
 from repro.store.working import buffered_log, locked, logging_to
 from repro.verdict.table import Table
 from repro.vision.extraction import feature_maker
+
+NEW_TRIAL = ".new"  # a folder that is never made: a trial that begins anew is checked as if it ran there
 
 
 def run(
@@ -161,12 +163,12 @@ def _trial_folder(run: RunFolder) -> RunFolder:
         raise InputError(
             f"{run.path} holds a run that is no trial, so it is left alone. Choose another --out."
         )
-    return NO_RUN if record.status in ("finished", "failed") else run
+    return RunFolder(run.path / NEW_TRIAL) if record.status in ("finished", "failed") else run
 
 
 def _prepare_folder(plan: Plan, home: RunFolder) -> Plan:
     """Return the plan for the folder to work in: the run's own, unless finished jobs are to train on."""
-    if plan.run == NO_RUN:  # the new trial has passed its checks
+    if plan.run.path == home.path / NEW_TRIAL:  # the new trial has passed its checks
         home.delete()
         return replace(plan, run=home)
     remove_unfinished(home.path)

@@ -19,7 +19,7 @@ JOB_KINDS = ("models", "rows")
 OUTPUTS = ("epochs.jsonl", "model.npz", "test.*.json", "statistics.*.json", "summary.json")
 RUN_FILES = (
     "recipe.toml paper.json splits.json images.json figures.json log.txt table1.json table1.md table1.tex "
-    "report.html figures/scores.svg figures/claims.svg figures/curves.svg run.json"
+    "claims.tex report.html figures/scores.svg figures/claims.svg figures/curves.svg run.json"
 )
 WORKER_FILES = ("*_log.out", "*_submission.sh", "*_submitted.pkl", "*_result.pkl")  # submitit's
 LOCK = ".lock"

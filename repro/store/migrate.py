@@ -19,7 +19,7 @@ from repro.recipe import read_toml
 from repro.records import RESTORE, Value, validated
 from repro.settings import flatten, setting
 from repro.store.networks import shipped_network
-from repro.store.records import FORMAT, job_digest
+from repro.store.records import FORMAT, JobSummary, job_digest
 
 Document = dict[str, Any]
 NOT_FROM_PIP = ("repro", "python", "chainer")
@@ -131,7 +131,9 @@ def arrays(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def current(kind: type[Value], document: Any, path: Path, next_step: str = RESTORE) -> Value:
     """Validate the document that was read from `path`, after upgrading it. A newer format is refused."""
-    version = document.get("format", 1) if isinstance(document, dict) else None
+    fields = document if isinstance(document, dict) else {}
+    is_old_summary = kind is JobSummary and "seed" in fields  # which named no format
+    version = 1 if is_old_summary else fields.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, and this repro reads up to {FORMAT}. Upgrade repro.")
     if version == 1:
