@@ -8,8 +8,7 @@ from pathlib import Path
 
 from repro.cli.archive import write_archive
 from repro.cli.options import RECIPES, add_download_options, add_run_options, count, fail, overrides, show
-from repro.cli.rescoring import rescoring_problems
-from repro.cli.verify import verify_run
+from repro.cli.verify import rescoring_problems, verify_run
 from repro.errors import InputError
 from repro.experiment.estimate import estimate, plan_without_data, with_downloads
 from repro.experiment.execution import Execution

@@ -2,7 +2,7 @@
 
 import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,6 +97,33 @@ def _check_table(results: Results) -> tuple[list[str], str]:
     return [f"table1.json: {problem}" for problem in problems], success
 
 
+def rescoring_problems(run: RunFolder, data: Path, overrides: Sequence[str]) -> list[str]:
+    """Score the run's captions afresh, against references from the data. Return what differs."""
+    from repro.experiment.comparability import comparability  # these load Chainer
+    from repro.experiment.plan import RecordedImages, recorded_experiment
+    from repro.experiment.scoring import finished_tests, score_tests
+
+    record = run.record()
+    experiment = recorded_experiment(run, data, overrides)
+    corpus = experiment.read_corpus(RecordedImages(run.image_digests()))
+    problems = [
+        f"the {key} captions in {data} are not those that run.json has in its inputs"
+        for key, dataset in corpus.datasets.items()
+        if dataset.digest() != record.inputs.get(f"captions {key}")
+    ]
+    if problems:
+        return problems
+    if not record.not_comparable:
+        reasons, _ = comparability(experiment.recipe, corpus, record.networks)
+        problems += [f"run.json calls the run comparable. {reason}" for reason in reasons]
+    tests = [test for test in finished_tests(experiment, corpus) if test.statistics_file.exists()]
+    for test, fresh in score_tests(tests):
+        stored = test.folder.statistics(test.data.language)
+        if stored and (found := next(disagreements(stored.as_json(), fresh.as_json()), None)):
+            problems.append(f"{test.statistics_file.relative_to(run.path)}: {found}")
+    return problems
+
+
 class Verification(NamedTuple):
     checked: list[str]
     problems: list[str]
@@ -159,8 +186,6 @@ def add_options(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     rescore = None
     if arguments.data:
-        from repro.cli.rescoring import rescoring_problems
-
         rescore = partial(rescoring_problems, data=arguments.data, overrides=arguments.set)
     checked, problems = verify_run(arguments.run, rescore)
     print("\n".join(checked))
