@@ -1,9 +1,13 @@
 """The released code's splits, and the check against the authors' logs, on a corpus with known counts."""
 
+import shutil
+
 import pytest
 
 from repro.data.corpus import split_as_in_2017
-from repro.papers import PAPERS
+from repro.data.scenes import scenes_folder
+from repro.experiment.plan import open_experiment
+from repro.papers import PAPERS, load_recipe
 from repro.papers.artificial_tokens.corpus import LoggedCounts
 from tests.support import DEMO_VISION, load, run_cli, save, sets, write_coco_images
 
@@ -119,3 +123,21 @@ def test_the_released_code_splits_each_file_alone_and_leaks_test_images(run):
     seen = len(set(splits["jp"]["test"]) & set(splits["en:whole"]["train"]))
     assert f"en+jp: {seen} of the 2 jp test images were seen in training, with en captions" in result.out
     assert [claim["paired"] for claim in load(folder / "table1.json")["claims"][:2]] == [False, True]
+
+
+def test_caption_files_that_share_no_id_are_named_as_the_cause(tmp_path):
+    save(tmp_path / "captions_train2014.json", coco([1, 2], ["A dog."]))
+    save(tmp_path / "yjcaptions26k_clean.json", coco([3, 4], ["犬がいます。"]))
+    result = run_cli("doctor", "artificial-tokens", *DEMO_VISION, "--data", tmp_path)
+    assert result.code == 1 and "share no image id: their first are 1 for en, 3 for jp" in result.out
+
+
+def test_another_language_of_multi30k_is_not_the_papers_for_that_reason(tmp_path):
+    data = shutil.copytree(scenes_folder(30), tmp_path / "data")
+    for path in list(data.glob("multi30k/data/task1/raw/*.de")):
+        shutil.copyfile(path, path.with_suffix(".fr"))
+    recipe = load_recipe("cycle-attn", ['data.languages=["en", "fr"]', "score.native_meteor=false"])
+    reasons = open_experiment(recipe, data).read_corpus(images=()).not_the_papers
+    assert [each for each in reasons if "fr" in each] == [
+        "it has fr captions, and the paper English and German ones"
+    ]

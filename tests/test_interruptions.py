@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -45,6 +46,24 @@ def test_killed_at_random_moments(cycle_run, tmp_path, monkeypatch):
     run = RunFolder(tmp_path / "out" / cycle_run.name)
     epochs = sum(epoch.seconds for folder in run.job_folders() for epoch in folder.history())
     assert run.record().stage_seconds["training"] >= epochs
+
+
+@pytest.mark.parametrize("becomes", [None, RuntimeError])
+def test_an_interrupt_that_a_library_swallows_still_stops_the_run(becomes, tmp_path, monkeypatch):
+    went_on = []
+
+    def swallow(*arguments):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        if becomes:
+            raise becomes
+        for _ in range(3000):
+            time.sleep(0.01)
+        went_on.append(True)
+
+    monkeypatch.setattr("repro.experiment.run.choose_backend", swallow)
+    assert run_cli("run", *TINY_TOKENS, "--out", tmp_path).code == 130
+    assert went_on == [] and list(tmp_path.iterdir()) == []
 
 
 def test_a_disk_that_fills_at_every_write_in_turn(tmp_path, monkeypatch):

@@ -6,47 +6,105 @@ from pathlib import Path
 
 import pytest
 
+from repro.store.bag import open_run
 from repro.store.folder import RunFolder
-from tests.support import load, run_cli
+from tests.support import contents, load, run_cli, save, sets
 
-FIXTURES = Path(__file__).with_name("fixtures") / "format-1"
+FIXTURES = Path(__file__).with_name("fixtures")
+FIRST = "format-1"  # from before jobs had records
+RELEASES = sorted(path.name for path in FIXTURES.glob("format-*"))
 UNRECORDED = "begun before jobs kept a record"
+pytestmark = pytest.mark.usefixtures("without_figures")
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def unpacked(tmp_path):
-    shutil.unpack_archive(FIXTURES / "runs-and-data.zip", tmp_path)
+def unpacked(release, tmp_path):
+    shutil.unpack_archive(FIXTURES / release / "runs-and-data.zip", tmp_path)
     return tmp_path
 
 
-def test_the_archive(unpacked):
-    assert run_cli("verify", FIXTURES / "archive.zip", "--data", unpacked / "data").code == 0
-    assert len(run_cli("compare", FIXTURES / "archive.zip", "--format", "json").json()["cells"]) == 20
+def scores(table):
+    return {(cell["row"], cell["language"], cell["metric"]): cell["ours"] for cell in table["cells"]}
+
+
+def test_the_archive(release, unpacked):
+    archive = FIXTURES / release / "archive.zip"
+    assert run_cli("verify", archive, "--data", unpacked / "data").code == 0
+    with open_run(archive) as opened:
+        stored = load(opened.run.path / "table1.json")
+    assert scores(run_cli("compare", archive, "--format", "json").json()) == pytest.approx(scores(stored))
 
 
 @pytest.mark.parametrize(
-    ("name", "row", "language"), [("tokens", "en+jp", "jp"), ("cycle", "cycle-attn", "de")]
+    ("name", "row", "language", "ops"),
+    [("tokens", "en+jp", "jp", "stock"), ("cycle", "cycle-attn", "de", "fused")],
 )
-def test_a_run_verifies_captions_and_resumes(unpacked, name, row, language, ops):
+def test_a_run_verifies_captions_and_resumes(release, unpacked, name, row, language, ops):
     run, data = unpacked / "runs" / name, unpacked / "data"
-    assert (found := run_cli("verify", run, "--data", data)).code == 0 and UNRECORDED in found.out
+    found = run_cli("verify", run, "--data", data)
+    assert found.code == 0 and (UNRECORDED in found.out) == (release == FIRST)
     first = load(run / f"rows/{row}/seed-0/test.{language}.json")[0]
-    image, options = (
-        data / f"scenes/{first['image_id']:04}.png",
-        ["--lang", language, "--json", "--device", "cpu", "--ops", ops],
-    )
-    assert (
-        run_cli("caption", run / f"rows/{row}/seed-0/model.npz", image, *options).json()[0]["caption"]
-        == first["caption"]
-    )
+    image = data / f"scenes/{first['image_id']:04}.png"
+    options = "--lang", language, "--json", "--device", "cpu", "--ops", ops
+    (caption,) = run_cli("caption", run / f"rows/{row}/seed-0/model.npz", image, *options).json()
+    assert caption["caption"] == first["caption"]
+
     longer = ["--set", "train.epochs=7", "--device", "cpu", "--data", data, "--out", run.parent, "--ops", ops]
     result = run_cli("run", run / "recipe.toml", *longer)
     assert result.code == 0 and "resuming after epoch 6" in result.err
-    assert [epoch.ops for epoch in RunFolder(run).job(row, 0).history()] == ["fused"] * 6 + [ops]
-    assert load(run / "run.json")["tokenizer_version"] == 1
-    assert (found := run_cli("verify", run, "--data", data)).code == 0 and UNRECORDED in found.out
+    assert [epoch.ops for epoch in RunFolder(run).job(row, 0).history()][-2:] == ["fused", ops]
+    assert load(run / "run.json")["tokenizer_version"] == (1 if release == FIRST else 2)
+    found = run_cli("verify", run, "--data", data)
+    assert found.code == 0 and (UNRECORDED in found.out) == (release == FIRST)
 
 
+def test_a_run_gains_variants_and_keeps_its_finished_files(unpacked):
+    run, data = unpacked / "runs/cycle", unpacked / "data"
+    before, table = contents(run / "rows"), load(run / "table1.json")
+    variants = sets(
+        "variants.copy.of=cycle-attn", "variants.low.of=cycle-attn", "variants.low.cycle.weight=0.1"
+    )
+    result = run_cli(
+        "run", run / "recipe.toml", *variants, "--device", "cpu", "--data", data, "--out", run.parent
+    )
+    assert result.code == 0 and result.err.count(", epoch 1:") == 1
+    assert before.items() <= contents(run).items()
+    assert scores(table).items() <= scores(load(run / "table1.json")).items()
+    assert load(run / "rows/copy/seed-0/test.de.json") == load(run / "rows/cycle-attn/seed-0/test.de.json")
+    assert run_cli("archive", run, "-o", unpacked / "a.zip", "--with-models").code == 0
+    assert run_cli("verify", unpacked / "a.zip", "--data", data).code == 0
+
+
+@pytest.mark.parametrize("release", ["format-1-a9ce10e"])
+def test_a_checkpoint_of_the_grus_old_names_gives_its_model_again(unpacked):
+    run, job = unpacked / "runs/cycle", unpacked / "runs/cycle/rows/dual-attn/seed-0"
+    digest = load(job / "summary.json")["parameters_digest"]
+    (job / "summary.json").unlink()
+    options = "--device", "cpu", "--data", unpacked / "data", "--out", run.parent
+    assert run_cli("run", run / "recipe.toml", *options).code == 0
+    assert load(job / "summary.json")["parameters_digest"] == digest
+
+
+@pytest.mark.parametrize("release", ["format-1-a9ce10e"])
+def test_of_a_stored_diff_only_the_names_are_read(unpacked):
+    run = unpacked / "runs/tokens"
+    diff = "diff --git a/repro/.env b/repro/.env\nnew file mode 100644\n+TOKEN=SECRET\n"
+    for path in run / "run.json", run / "rows/en/seed-0/job.json":
+        record = load(path)
+        for attempt in record["attempts"]:
+            attempt["diff"] = diff
+        save(path, record)
+    folder = RunFolder(run)
+    for record in folder.record(), folder.job("en", 0).record():
+        assert record.attempts[0].changed_files == ["repro/.env"] and "SECRET" not in record.json_text()
+
+
+@pytest.mark.parametrize("release", [FIRST])
 def test_a_job_without_a_record_is_held_to_what_its_files_say(unpacked):
     run, archive = unpacked / "runs/tokens", unpacked / "a.zip"
     assert (

@@ -302,6 +302,8 @@ def test_stored_features_in_place_of_images(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
+        (sets("model.units=100000000000000000000"), "less than or equal to 16384"),
+        (sets("train.batch_size=10000000"), "less than or equal to 1000000"),
         (sets("train.epoch=3"), "did you mean train.epochs"),
         (sets("vision.weights=nobody/nothing"), "not available from Hugging Face"),
         (sets("vision.weights=lost.safetensors"), "there is no file lost.safetensors"),

@@ -1,9 +1,12 @@
 """The `repro` command: each subcommand is a module here, with `add_options(parser)` and `main(arguments)`."""
 
+import _thread
 import signal
 import sys
+import threading
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 import repro
@@ -12,6 +15,7 @@ from repro.progress import console, log_to_console
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+SECONDS_BETWEEN_INTERRUPTS = 0.5
 COMMANDS = {
     "run": "train, score and print Table 1; the same command again resumes",
     "status": "show how far each job is, and whether the run is still at work",
@@ -41,27 +45,61 @@ def build_parser(argv: Sequence[str]) -> ArgumentParser:
     return parser
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Turn SIGINT and SIGTERM into a KeyboardInterrupt, and raise it again for as long as it is swallowed.
+
+    Python ignores an exception inside a finaliser or a ctypes callback, and numba's compiler runs many.
+    """
+    received = False
+    ended = threading.Event()
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal received
+        received = True
+        is_repeat = number == signal.SIGUSR1
+        if not (is_repeat and (ended.is_set() or isinstance(sys.exception(), KeyboardInterrupt))):
+            raise KeyboardInterrupt
+
+    def repeat() -> None:
+        while not ended.wait(SECONDS_BETWEEN_INTERRUPTS):
+            if received:
+                _thread.interrupt_main(signal.SIGUSR1)
+
+    numbers = [signal.SIGTERM, signal.SIGUSR1]
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # a shell's background jobs ignore it
+        numbers.append(signal.SIGINT)
+    before = {number: signal.signal(number, interrupt) for number in numbers}
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:  # a library may also have turned it into another error
+            raise KeyboardInterrupt
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    try:
-        arguments = build_parser(argv).parse_args(argv)
-    except SystemExit as stop:
-        return int(stop.code or 0)
-    arguments.argv = argv
+    command = next(iter(argv), "")
     log_to_console()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return arguments.main(arguments)
+        with _interruptible():
+            arguments = build_parser(argv).parse_args(argv)
+            arguments.argv = argv
+            return arguments.main(arguments)
+    except SystemExit as stop:  # argparse has printed the help, or what is wrong
+        return int(stop.code or 0)
     except KeyboardInterrupt:
-        console.print(f"interrupted. {GOES_ON}" if arguments.command in RESUMING else "interrupted.")
+        console.print(f"interrupted. {GOES_ON}" if command in RESUMING else "interrupted.")
         return INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = None
         return INTERRUPTED
     except USER_ERRORS as error:
-        console.print(f"error: {explain(error, arguments.command)}")
+        console.print(f"error: {explain(error, command)}")
         return BAD_INPUT
-    finally:
-        signal.signal(signal.SIGTERM, before)
