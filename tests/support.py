@@ -16,6 +16,7 @@ from repro.files import file_digest
 from repro.framework import choose_device
 from repro.ops.backend import FusedBackend
 from repro.store.folder import JobFolder
+from repro.vision.extraction import feature_stores
 
 CASES = Path(__file__).with_name("cases")  # small inputs that are easily misread
 COMMAND = [sys.executable, "-m", "repro"]
@@ -75,6 +76,10 @@ def save(path, value):
 
 def plan_of(recipe, data):
     return load_plan(open_experiment(recipe, data))
+
+
+def cache_folders(vision, weights="weights"):
+    return {store.folder for store in feature_stores(vision, weights).values()}
 
 
 def resealed(folder):

@@ -11,7 +11,7 @@ from repro.models.decoder import Decoder, State
 from repro.papers import PAPERS, all_jobs, load_recipe
 from repro.store.networks import shipped_network
 from repro.vision import extraction
-from tests.support import TINY_CYCLE, TINY_TOKENS, contents, load, outcome, run_cli, sets
+from tests.support import TINY_CYCLE, TINY_TOKENS, cache_folders, contents, load, outcome, run_cli, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 EN = [*TINY_TOKENS, "--rows", "en"]
@@ -108,11 +108,8 @@ def test_results_do_not_depend_on_who_filled_the_cache(tokens_run, tmp_path, mon
 
 @pytest.mark.parametrize("name", ["extract", "load_pixels"])
 def test_edited_preprocessing_has_a_cache_of_its_own(name, monkeypatch):
-    def folders():
-        stores = extraction.feature_stores(load_recipe("cycle-attn").vision, "weights")
-        return {store.folder for store in stores.values()}
-
-    before, original = folders(), getattr(extraction, name)
-    assert len(before) == 4 and folders() == before
+    vision = load_recipe("cycle-attn").vision
+    before, original = cache_folders(vision), getattr(extraction, name)
+    assert len(before) == 4 and cache_folders(vision) == before
     monkeypatch.setattr(extraction, name, lambda *arguments: original(*arguments) // 2)
-    assert folders().isdisjoint(before)
+    assert cache_folders(vision).isdisjoint(before)

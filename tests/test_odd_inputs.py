@@ -16,8 +16,7 @@ from repro.errors import explain
 from repro.metrics.cider import Cider
 from repro.papers import load_recipe
 from repro.vision import weights
-from repro.vision.extraction import feature_fingerprint
-from tests.support import CASES, TINY_TOKENS, load, run_cli, save, sets
+from tests.support import CASES, TINY_TOKENS, cache_folders, load, run_cli, save, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -120,9 +119,9 @@ def test_the_default_weights_are_asked_for_by_revision(monkeypatch):
 
 def test_the_caches_tell_apart_what_changes_their_contents(tmp_path, monkeypatch):
     vision = load_recipe("cycle-attn").vision
-    exact = feature_fingerprint(vision, "weights")
+    exact = cache_folders(vision, "weights")
     monkeypatch.setenv("CUPY_TF32", "1")
-    assert feature_fingerprint(vision, "weights") != exact
+    assert cache_folders(vision, "weights") != exact
     monkeypatch.setenv("REPRO_CACHE", str(tmp_path))
     monkeypatch.setattr(tokenizers, "WORTH_CACHING", 1)
     for newer in "", "nltk", "tinysegmenter":

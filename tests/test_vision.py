@@ -17,10 +17,11 @@ from repro.files import file_digest
 from repro.framework import CPU
 from repro.papers import load_recipe
 from repro.vision import extraction
-from repro.vision.extraction import Extractor, feature_fingerprint, fill_store
+from repro.vision.extraction import Extractor, fill_store
 from repro.vision.resnet import build_resnet, extract, normalise
 from repro.vision.store import FeatureStore
 from repro.vision.weights import ARCHITECTURES, load_weights, locate_weights
+from tests.support import cache_folders
 
 VISION = load_recipe("cycle-attn-demo").vision
 
@@ -91,14 +92,11 @@ def test_sound_weights_in_another_form_are_not_called_damaged(name, raw, form, t
     assert not re.search("damaged|get it again", str(error.value).replace(str(tmp_path), ""))
 
 
-def test_the_fingerprint_follows_weights_and_preprocessing_but_not_paths():
+def test_the_cache_follows_weights_and_preprocessing_but_not_paths():
     changes = {"size": 65}, {"grid": 2}, {"exif": "ignore"}, {"resize": "nearest-crop"}, {"weights": "moved"}
-    same = [
-        feature_fingerprint(VISION.model_copy(update=c), "a") == feature_fingerprint(VISION, "a")
-        for c in changes
-    ]
+    same = [cache_folders(VISION.model_copy(update=c), "a") == cache_folders(VISION, "a") for c in changes]
     assert same == [False, False, False, False, True]
-    assert feature_fingerprint(VISION, "a") != feature_fingerprint(VISION, "b")
+    assert cache_folders(VISION, "a") != cache_folders(VISION, "b")
 
 
 def test_the_next_batch_is_read_while_the_resnet_works_and_bad_features_are_not_kept(tmp_path, monkeypatch):
