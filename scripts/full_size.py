@@ -27,8 +27,7 @@ from repro.experiment.self_check import run_checks, self_check
 from repro.experiment.synthetic import paper_sizes, random_features, synthetic_corpus
 from repro.framework import Device, choose_device
 from repro.ops.backend import FusedBackend
-from repro.papers import PAPERS, all_jobs, load_recipe, untrained
-from repro.papers.base import CaptionTask, Job, TrainingData
+from repro.papers import PAPERS, all_jobs, load_recipe, new_task
 from repro.store.folder import JobFolder
 from repro.training.checkpoint import Checkpoint
 from repro.training.loop import make_optimizer, run_updates, train
@@ -40,15 +39,10 @@ DISTINCT_GRIDS, DECODED_TOKENS = 256, 20  # a model that is hardly trained would
 
 
 def synthetic_plan(name: str, share: float) -> Plan:
-    experiment = open_experiment(load_recipe(name, [f"decode.max_length={DECODED_TOKENS}"]), Path(os.devnull))
+    experiment = open_experiment(
+        load_recipe(name, [f"decode.max_length={DECODED_TOKENS}", "train.epochs=1"]), Path(os.devnull)
+    )
     return plan_without_data(experiment, synthetic_corpus(experiment.recipe, experiment.dataset_keys, share))
-
-
-def make_task(plan: Plan, job: Job, features: FeatureTable, backend: Backend) -> CaptionTask:
-    datasets = plan.corpus.datasets
-    upstream = untrained(job.upstream, datasets, backend) if job.upstream else None
-    data = TrainingData(plan.recipe, datasets, features)
-    return plan.paper.task(job, untrained(job, datasets, backend), data, upstream)
 
 
 def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
@@ -58,21 +52,18 @@ def project(name: str, backend: Backend, share: float) -> dict[str, Any]:
         grids, {n: str(i % len(grids)) for i, n in enumerate(plan.corpus.image_names)}, backend
     )
     for job in plan.jobs:
-        task, random = make_task(plan, job, features, backend), np.random.default_rng(0)
-        adam, batches = make_optimizer(task, plan.recipe.train, backend), task.batches(1, random)
-        run_updates(task, adam, batches[:1], features, random)  # compiles the kernels
+        task, random = new_task(job, plan.corpus.datasets, features), np.random.default_rng(0)
+        adam, batches = make_optimizer(task), task.batches(1, random)
+        run_updates(task, adam, batches[:1], random)  # compiles the kernels
         task.validate()  # and writes the English, which a run does once
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
-            one_epoch = plan.recipe.train.model_copy(update={"epochs": 1})
-            checkpoint = Checkpoint(
-                JobFolder(Path(folder)), make_optimizer(task, one_epoch, backend), str(job)
-            )
-            train(task, features, one_epoch, checkpoint, job.random, str(job))
+            checkpoint = Checkpoint(JobFolder(Path(folder)), make_optimizer(task), str(job))
+            train(task, checkpoint, job.random, str(job))
             whole, scaling = time.perf_counter() - began, checkpoint.history[0].seconds
         # Updates and validation grow with the data. Writing the checkpoint does not.
         jobs[job.name] = {"timed_seconds": whole, "epoch_seconds": scaling / share + max(0, whole - scaling)}
-    minutes = sum(job["epoch_seconds"] for job in jobs.values()) * plan.recipe.train.epochs / 60
+    minutes = sum(job["epoch_seconds"] for job in jobs.values()) * load_recipe(name).train.epochs / 60
     peak = (
         None
         if backend.device.gpu is None
@@ -103,14 +94,14 @@ def stream(backend: Backend, images: int, steps: int) -> dict[str, Any]:
             FeatureTable(store, {name: name for name in names}, backend),
             np.random.default_rng(0),
         )
-        task = make_task(plan, all_jobs(plan.recipe)["cycle-attn+"], features, backend)
+        task = new_task(all_jobs(plan.recipe)["cycle-attn+"], plan.corpus.datasets, features)
         batches = task.batches(1, random)
         for batch in batches:  # a whole epoch's reading, without its hours of arithmetic
             features.fetch([example.image for example in batch])
-        adam = make_optimizer(task, plan.recipe.train, backend)
-        run_updates(task, adam, batches[:1], features, random)  # fills the table of English attention
+        adam = make_optimizer(task)
+        run_updates(task, adam, batches[:1], random)  # fills the table of English attention
         began = time.perf_counter()
-        run_updates(task, adam, batches[:steps], features, random)
+        run_updates(task, adam, batches[:steps], random)
         seconds = (time.perf_counter() - began) / len(batches[:steps])
     return {
         "images": len(names),

@@ -137,7 +137,7 @@ def test_the_estimate_times_streaming_where_the_run_will_stream(fits, tmp_path, 
     monkeypatch.setattr(estimate, "fits_on_gpu", lambda size, device: fits)
     monkeypatch.setattr(FeatureTable, "leave_the_device", lambda self: streamed.append(self))
     monkeypatch.setattr(
-        estimate, "_time_job", lambda *a: (1800, 1800, 0) if a[3].features in streamed else (0, 0, 0)
+        estimate, "_time_job", lambda *a: (1800, 1800, 0) if a[2].features in streamed else (0, 0, 0)
     )
     monkeypatch.setattr(placement, "host_memory", lambda: 0)
     result = run_cli("doctor", *TINY_TOKENS, "--rows", "en", "--ops", "stock", "--out", tmp_path)

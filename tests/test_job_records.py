@@ -244,6 +244,7 @@ def test_seeds_that_are_copied_into_an_interrupted_run_are_kept(tokens_run, tmp_
     with monkeypatch.context() as patch:
         patch.setattr(MultilingualTask, "test", lambda self: signal.raise_signal(signal.SIGTERM))
         assert again(run, "--rows", "en", "--seeds", "2").code == 130
+    assert run_cli("verify", run).code == 0
     copied = shutil.copytree(tokens_run / "rows/en/seed-1", run / "rows/en/seed-1", dirs_exist_ok=True)
     before = contents(copied)
     for options in [], ["--seeds", "2"]:

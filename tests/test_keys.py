@@ -9,7 +9,7 @@ from repro.framework import F
 from repro.models import cycle_attn
 from repro.models.decoder import Decoder, State
 from repro.papers import PAPERS, all_jobs, load_recipe
-from repro.store.networks import shipped_network
+from repro.store.records import shipped_network
 from repro.vision import extraction
 from tests.support import TINY_CYCLE, TINY_TOKENS, cache_folders, contents, load, outcome, run_cli, sets
 

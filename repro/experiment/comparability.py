@@ -7,8 +7,7 @@ from repro.papers import PAPERS, load_recipe
 from repro.papers.base import Corpus
 from repro.recipe import describe_value, differences
 from repro.settings import Recipe, flatten, matches, setting, without_paths
-from repro.store.networks import shipped_network
-from repro.store.records import Fingerprint
+from repro.store.records import Fingerprint, shipped_network
 from repro.vision.weights import SEEDED
 
 SCENES_NAME = "drawn scenes"

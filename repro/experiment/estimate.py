@@ -20,11 +20,12 @@ from repro.files import cache_folder
 from repro.framework import CPU, Device, chainer, cuda, gpus_for
 from repro.metrics.scoring import java_bytes
 from repro.papers import load_recipe
-from repro.papers.base import CaptionTask, Corpus, Job, TrainingData
+from repro.papers.base import Corpus, Job
 from repro.processes import blas_threads
 from repro.settings import Vision
 from repro.training.captions import generate
 from repro.training.loop import make_optimizer, run_updates
+from repro.training.task import Task
 from repro.vision.extraction import IMAGES_PER_BATCH, Extractor, feature_maker, feature_stores
 from repro.vision.placement import fits_on_gpu
 
@@ -64,15 +65,15 @@ def _seconds_per_image(vision: Vision, backend: Backend) -> float:
     return _seconds(lambda: extractor(pixels)) / count
 
 
-def _seconds_per_caption(job: Job, task: CaptionTask, sample: TrainingData) -> float:
+def _seconds_per_caption(job: Job, task: Task) -> float:
     """Time the beam search. An untrained model never ends a caption, so it is cut off at a usual length."""
-    names, captions = zip(*sample.datasets[job.datasets[0]].training_pairs(), strict=True)
+    names, captions = zip(*next(iter(task.datasets.values())).training_pairs(), strict=True)
     length = min(job.recipe.decode.max_length, 2 + round(1.3 * fmean(map(len, captions))))
     decode = job.recipe.decode.model_copy(update={"max_length": length})
-    picks = np.arange(DECODED_IMAGES["cpu" if sample.features.device == CPU else "gpu"]) % len(names)
+    picks = np.arange(DECODED_IMAGES["cpu" if task.features.device == CPU else "gpu"]) % len(names)
 
     def write(count: int) -> None:
-        features = sample.features[[names[i] for i in picks[:count]]]
+        features = task.features[[names[i] for i in picks[:count]]]
         with chainer.no_backprop_mode():
             stepper = task.captioner.stepper(features, [captions[i] for i in picks[:count]])
             generate(stepper, task.captioner.vocabularies["words"], next(iter(job.tests)), decode)
@@ -81,21 +82,23 @@ def _seconds_per_caption(job: Job, task: CaptionTask, sample: TrainingData) -> f
     return _seconds(lambda: write(len(picks))) / len(picks)
 
 
-def _time_job(plan: Plan, job: Job, task: CaptionTask, sample: TrainingData) -> tuple[float, float, float]:
+def _time_job(plan: Plan, job: Job, task: Task) -> tuple[float, float, float]:
     """Return the seconds of the first epoch, of a later one, and of the test. Epochs include validation."""
     datasets = [plan.corpus.datasets[key] for key in job.tests.values()]
-    optimizer = make_optimizer(task, job.recipe.train, sample.features.backend)
+    optimizer = make_optimizer(task)
     random = np.random.default_rng(0)
     first, later = task.batches(1, random), task.batches(2, random)
     try:
-        caption = _seconds_per_caption(job, task, sample)
-        run_updates(task, optimizer, first[:1], sample.features, random)
+        caption = _seconds_per_caption(job, task)
+        run_updates(task, optimizer, first[:1], random)
         timed = first[:TIMED_STEPS]
-        step = _seconds(lambda: run_updates(task, optimizer, timed, sample.features, random)) / len(timed)
+        step = _seconds(lambda: run_updates(task, optimizer, timed, random)) / len(timed)
     except FloatingPointError:  # training will report it, for this row alone
         return 0.0, 0.0, 0.0
     in_whole = max(len(data.training_pairs()) for data in datasets)
-    in_sample = max(len(sample.datasets[key].training_pairs()) for key in job.tests.values())
+    in_sample = max(
+        len(data.training_pairs()) for data in task.datasets.values() if data.language in job.tests
+    )
     updates = step * len(first) * in_whole / in_sample
     later_updates = updates if len(later) == len(first) else step * len(later)
     validation, test = (
@@ -130,13 +133,13 @@ def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool) ->
 
     run_bytes = 0
     for name, job in {job.name: job for job in unfinished}.items():
-        task, sample = sample_task(job, plan.corpus.datasets, backend, TIMED_STEPS + 1)
+        task = sample_task(job, plan.corpus.datasets, backend, TIMED_STEPS + 1)
         if found.streamed_bytes:
-            sample.features.leave_the_device()
+            task.features.leave_the_device()
         size = 4 * task.network.count_params()
         working = COPIES_IN_MEMORY * size + GRIDS_IN_MEMORY * 4 * grid.size * job.recipe.train.batch_size
         found.working_bytes = max(found.working_bytes, working)
-        first, later, test = _time_job(plan, job, task, sample) if timed else (0.0, 0.0, 0.0)
+        first, later, test = _time_job(plan, job, task) if timed else (0.0, 0.0, 0.0)
         seeds = [each for each in unfinished if each.name == name]
         found.seconds[name] = test * len(seeds)
         for done in (len(plan.kept_epochs(each)) for each in seeds if each.trains):

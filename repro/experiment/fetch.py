@@ -95,9 +95,8 @@ def missing_text(experiment: Experiment) -> Missing:
     missing = Missing()
     folder = experiment.data_folder()
     root, multi30k = folder.root, sources.multi30k
-    for names in dict.fromkeys(
-        map(tuple, experiment.paper.text_files(experiment.recipe, experiment.dataset_keys))
-    ):
+    files = experiment.paper.text_files(experiment.recipe, experiment.dataset_keys)
+    for names in dict.fromkeys(map(tuple, files)):
         if folder.find(*names):
             continue
         published = next((n for name in names for n in (name, f"{name}.gz") if n in multi30k.files), None)
@@ -121,12 +120,9 @@ def find_missing(experiment: Experiment, mirror: bool) -> Missing:
     images = ImageFiles(folder, experiment.recipe)
     if data.images == "present" and len(images):
         return missing
-    has_text = not missing and data.images == "all"
-    names = (
-        [name for name in experiment.read_corpus(images).image_names if name not in images]
-        if has_text
-        else None
-    )
+    names = None  # of the missing images, once the captions give them
+    if not missing and data.images == "all":
+        names = [name for name in experiment.read_corpus(images).image_names if name not in images]
     if names == [] or (names is None and len(images)):
         return missing
     few = experiment.trial or not experiment.paper.reads_whole_image_set(experiment.dataset_keys)
@@ -167,9 +163,8 @@ def _ask(missing: Missing, experiments: Sequence[Experiment], consent: Consent) 
     """Refuse, unless the user agrees to the downloads and there is room for them."""
     root = experiments[0].data_folder().root
     names = " and ".join(experiment.recipe.name for experiment in experiments)
-    lines = missing.lines(root) + list(
-        dict.fromkeys(line for experiment in experiments for line in _weights_line(experiment))
-    )
+    weights = dict.fromkeys(line for experiment in experiments for line in _weights_line(experiment))
+    lines = [*missing.lines(root), *weights]
     heading = f"{names} {'lack' if experiments[1:] else 'lacks'} these files"
     terms = f"{missing.terms}\n" if missing.terms else ""
     if missing.by_hand and (not consent.yes or not missing.downloads):
@@ -207,14 +202,9 @@ def _download(experiment: Experiment, consent: Consent) -> None:
         left = find_missing(experiment, consent.mirror)
         if problems or set(left.downloads) & set(missing.downloads):
             problems = problems or ["a file is there, but does not hold what it should: delete it"]
-            advice = "\n  ".join(
-                [
-                    "The same command goes on from here. Or put these files there yourself:",
-                    *left.lines(root),
-                    *_weights_line(experiment),
-                ]
-            )
-            refuse_any(problems, "some downloads failed", advice)
+            advice = "The same command goes on from here. Or put these files there yourself:"
+            lines = [advice, *left.lines(root), *_weights_line(experiment)]
+            refuse_any(problems, "some downloads failed", "\n  ".join(lines))
         log.info(f"downloaded {len(wanted):,} files into {root}")
 
 

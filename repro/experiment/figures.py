@@ -10,11 +10,12 @@ from repro.data.pixels import decode_image, square
 from repro.experiment.plan import Plan
 from repro.files import write_json
 from repro.framework import Array
-from repro.papers.base import Captioner, Job
+from repro.papers.base import Job
 from repro.papers.model_file import load_model
 from repro.store.figures import AttentionExample, Figures, Sample, SampleCaption, jpeg_text
 from repro.store.folder import public_name
 from repro.store.records import FORMAT
+from repro.training.captions import Captioner
 from repro.vision.extraction import Extractor, decode_input
 
 SAMPLES = 4

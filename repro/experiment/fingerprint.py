@@ -34,10 +34,10 @@ def _dataset(key: str) -> Dataset:
 
 def _probe(job: Job) -> tuple[list[tuple[int, ...]], list[float]]:
     """Return the parameters' shapes; and the losses, the gradient's norm and a caption's likelihood."""
-    task, data = sample_task(job, {key: _dataset(key) for key in job.datasets}, Backend(CPU), batches=1)
+    task = sample_task(job, {key: _dataset(key) for key in job.datasets}, Backend(CPU), batches=1)
     random = np.random.default_rng(0)
     batch = sorted(task.batches(1, random)[0], key=lambda example: -len(example.caption))
-    features = data.features[[example.image for example in batch]]
+    features = task.features[[example.image for example in batch]]
     losses = task.losses(batch, features, random)
     objective = task.objective(losses)
     task.network.cleargrads()

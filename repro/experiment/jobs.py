@@ -12,8 +12,8 @@ from repro.experiment.plan import Experiment, Plan
 from repro.files import file_digest, remove_unfinished, write_json
 from repro.framework import chainer
 from repro.models.parameters import parameter_arrays
-from repro.papers import untrained
-from repro.papers.base import CaptionTask, Job, TrainingData
+from repro.papers import new_task
+from repro.papers.base import Job
 from repro.papers.model_file import load_model, save_model
 from repro.progress import log
 from repro.settings import setting
@@ -23,6 +23,7 @@ from repro.store.records import FORMAT, CaptionCounts, Epoch, JobAttempt, JobRec
 from repro.store.working import locked
 from repro.training.checkpoint import Checkpoint
 from repro.training.loop import describe_epoch, make_optimizer, train
+from repro.training.task import Task
 from repro.vision.extraction import Extractor, feature_maker, fill_store
 from repro.vision.table import FeatureTable
 
@@ -83,7 +84,8 @@ def _attempt(plan: Plan, job: Job, features: FeatureTable) -> JobAttempt:
 
 def _begin(plan: Plan, job: Job, attempt: JobAttempt) -> JobRecord:
     """Clear away the outputs of an earlier end, and write the job's record. The caller holds its lock."""
-    folder, builds_on = plan.folder(job), plan.upstream_digest(job)
+    folder = plan.folder(job)
+    builds_on = plan.upstream_digest(job)
     if builds_on is None:
         raise InputError(f"it needs {job.needs}, which has not finished.")
     before = folder.record()
@@ -125,13 +127,15 @@ def _begin(plan: Plan, job: Job, attempt: JobAttempt) -> JobRecord:
     return record
 
 
-def _train(plan: Plan, job: Job, data: TrainingData, record: JobRecord, began: float) -> CaptionTask:
+def _train(plan: Plan, job: Job, features: FeatureTable, record: JobRecord, began: float) -> Task:
     """Train from the checkpoint on, and write the selected model. Return the task, which holds it."""
-    backend, folder, attempt = data.features.backend, plan.folder(job), record.attempts[-1]
-    upstream = load_model(plan.folder(job.upstream).model, backend).captioner if job.upstream else None
-    task = plan.paper.task(job, untrained(job, data.datasets, backend), data, upstream)
-    settings = job.recipe.train
-    checkpoint = Checkpoint(folder, make_optimizer(task, settings, backend), f"{job}, {record.digest}")
+    folder = plan.folder(job)
+    attempt = record.attempts[-1]
+    upstream = (
+        load_model(plan.folder(job.upstream).model, features.backend).captioner if job.upstream else None
+    )
+    task = new_task(job, plan.corpus.datasets, features, upstream)
+    checkpoint = Checkpoint(folder, make_optimizer(task), f"{job}, {record.digest}")
     share = share_done(plan, job)
 
     def after_epoch(entry: Epoch) -> None:
@@ -143,12 +147,12 @@ def _train(plan: Plan, job: Job, data: TrainingData, record: JobRecord, began: f
     def note() -> str:
         return share(len(checkpoint.history))
 
-    train(task, data.features, settings, checkpoint, job.random, str(job), after_epoch, note)
+    train(task, checkpoint, job.random, str(job), after_epoch, note)
     save_model(folder.model, task.captioner, job, plan.inputs["weights"], checkpoint.best_epoch)
     return task
 
 
-def _caption(plan: Plan, job: Job, task: CaptionTask) -> dict[str, CaptionCounts]:
+def _caption(plan: Plan, job: Job, task: Task) -> dict[str, CaptionCounts]:
     """Write the captions of the test images. Return their counts, by language."""
     counts = {}
     for (language, diagnostic), captions in task.test().items():
@@ -166,16 +170,17 @@ def _caption(plan: Plan, job: Job, task: CaptionTask) -> dict[str, CaptionCounts
 
 
 def _train_and_caption(plan: Plan, job: Job, features: FeatureTable) -> None:
-    backend, folder = features.backend, plan.folder(job)
+    backend = features.backend
+    folder = plan.folder(job)
     began = time.monotonic()
     record = _begin(plan, job, _attempt(plan, job, features))
-    data = TrainingData(job.recipe, plan.corpus.datasets, features)
     if job.base and not job.trains:
         trained = plan.folder(job.base)
-        task = plan.paper.task(job, load_model(trained.model, backend).captioner, data, None)
+        captioner = load_model(trained.model, backend).captioner
+        task = plan.paper.task(job, captioner, plan.corpus.datasets, features, upstream=None)
     else:
         trained = folder
-        task = _train(plan, job, data, record, began)
+        task = _train(plan, job, features, record, began)
     history = trained.history()
     arrays = parameter_arrays(task.network).values()
     summary = JobSummary(

@@ -57,19 +57,18 @@ def run(
     trial: bool = False,
 ) -> Iterator[tuple[RunFolder, Table]]:
     """Bring each recipe's run in `out` up to date. Yield its table, and the folder that has it."""
+    homes = [RunFolder(out / recipe.name) for recipe in recipes]
     with ExitStack() as locks:
-        with buffered_log() as lines:
-            experiments = []
-            for recipe in recipes:
-                folder = RunFolder(out / recipe.name)
-                refuse_foreign_folder(folder)
-                locks.enter_context(locked(folder.path))
-                finish_adopting(folder)
-                experiments.append(
-                    open_experiment(recipe, data, _trial_folder(folder) if trial else folder, seeds, trial)
-                )
-                log.info(f"{recipe.name}: rows {', '.join(experiments[-1].recipe.rows)}")
+        for home in homes:
+            refuse_foreign_folder(home)
+            locks.enter_context(locked(home.path))
+            finish_adopting(home)
 
+        with buffered_log() as lines:
+            experiments = [
+                open_experiment(recipe, data, _trial_folder(home) if trial else home, seeds, trial)
+                for recipe, home in zip(recipes, homes, strict=True)
+            ]
             device = choose_device(execution.device) if execution.local else CPU
             here = conditions(chainer.__version__, device.gpu_name())  # now, before the code can be edited
             log.info(f"device: {describe_device(device) if execution.local else execution.device}")
@@ -78,31 +77,28 @@ def run(
             fetch_data(experiments, consent)
             checked = [_preflight(experiment, device, execution) for experiment in experiments]
 
-        for plan, backend in checked:
-            home = RunFolder(out / plan.recipe.name)
+        for home, (checked_plan, backend) in zip(homes, checked, strict=True):
             attempt = Attempt(**dict(here), command=recorded_command(command))
             attempt.threads = execution.threads if execution.local else None
             attempt.ops = backend.ops if backend.self_check or execution.ops == "stock" else None
             attempt.self_check = backend.self_check
 
-            plan = _prepare_folder(plan, home)
+            plan = _prepare_folder(checked_plan, home)
             with nullcontext() if plan.run == home else locked(plan.run.path):
                 record = record_run(plan, home, attempt)
                 with logging_to(plan.run, lines):
                     table = _stages(plan, record, backend, execution)
-            loses_a_job = any(home.job(job.name, job.seed, job.is_row).summary() for job in plan.unfinished())
-            if plan.run != home and loses_a_job:
-                yield plan.run, table
-                continue
-            if plan.run != home:
-                adopt(home, plan.run)
-            yield home, table
+            yield _adopt_if_whole(plan, home), table
 
 
 def _stages(plan: Plan, record: RunRecord, backend: Backend, execution: Execution) -> Table:
     """Extract, train and caption, score, and report. Each stage passes over what is up to date."""
     _log_data_checks(plan, record)
     if jobs := plan.unfinished():
+        if (plan.run.path / "table1.json").exists():  # so that it is true of the grown run meanwhile
+            with timed(plan.run, record, "report"):
+                score_jobs(plan)
+                write_report(plan.run)
         if execution.local:
             with timed(plan.run, record, "features"):
                 extract_features(plan, backend)
@@ -139,6 +135,7 @@ def _require(experiment: Experiment, findings: Iterable[Finding]) -> None:
 
 def _preflight(experiment: Experiment, device: Device, execution: Execution) -> tuple[Plan, Backend]:
     """Load the plan, check it and the machine, and choose the backend. Nothing in the run changes."""
+    log.info(f"{experiment.recipe.name}: rows {', '.join(experiment.recipe.rows)}")
     _require(experiment, check_scorer(experiment))
     plan = load_plan(experiment)
     _require(plan, check_plan(plan))
@@ -192,6 +189,16 @@ def _prepare_folder(plan: Plan, home: RunFolder) -> Plan:
     copy_jobs(further | lacking, extension)
     remove_unfinished(extension.path)
     return extended
+
+
+def _adopt_if_whole(plan: Plan, home: RunFolder) -> RunFolder:
+    """Move an extension in, unless a finished job would be lost. Return the folder that has the table."""
+    if plan.run == home or any(
+        home.job(job.name, job.seed, job.is_row).summary() for job in plan.unfinished()
+    ):
+        return plan.run
+    adopt(home, plan.run)
+    return home
 
 
 def _log_data_checks(plan: Plan, record: RunRecord) -> None:

@@ -15,11 +15,12 @@ from repro.experiment.synthetic import random_features, sample_task
 from repro.framework import Device, chainer, to_host
 from repro.models.parameters import normal, parameter_arrays
 from repro.ops.backend import FusedBackend
-from repro.papers.base import Captioner, Job
+from repro.papers.base import Job
 from repro.progress import log
 from repro.settings import Recipe, Vision
 from repro.store.provenance import precision
 from repro.store.records import Ops, SelfCheck
+from repro.training.captions import Captioner
 from repro.training.loop import run_updates
 from repro.vision.extraction import Extractor, decode_input
 
@@ -97,7 +98,7 @@ class _Trained(NamedTuple):
 
 
 def _train_briefly(plan: Plan, job: Job, backend: Backend) -> _Trained:
-    task, data = sample_task(job, plan.corpus.datasets, backend, UPDATES)
+    task = sample_task(job, plan.corpus.datasets, backend, UPDATES)
     random = np.random.default_rng(0)
     for _, parameter in sorted(task.network.namedparams()):
         if not parameter.array.any():  # a bias of zeros would hide a kernel that drops it
@@ -105,7 +106,7 @@ def _train_briefly(plan: Plan, job: Job, backend: Backend) -> _Trained:
     optimizer = backend.adam(task.trainable(), LEARNING_RATE, job.recipe.train.clip_norm)
     before = parameter_arrays(optimizer.target)
     state = chainer.serializers.DictionarySerializer(path="/")
-    losses = run_updates(task, optimizer, task.batches(1, random)[:UPDATES], data.features, random)
+    losses = run_updates(task, optimizer, task.batches(1, random)[:UPDATES], random)
     state.save(optimizer)
     return _Trained(
         task.captioner,

@@ -1,7 +1,7 @@
 """Made-up features and captions, on which a job is checked and timed before its real ones are there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from repro.backend import Backend
 from repro.data.corpus import SPLITS, Dataset
 from repro.files import configs_folder
-from repro.papers import PAPERS, all_jobs, untrained
-from repro.papers.base import CaptionTask, Corpus, Job, TrainingData
+from repro.papers import all_jobs, new_task
+from repro.papers.base import Corpus, Job
 from repro.recipe import read_toml
 from repro.records import Record, validated
 from repro.settings import Recipe, Vision
+from repro.training.task import Task
 from repro.vision.extraction import storage_type
 from repro.vision.table import FeatureTable
 from repro.vision.weights import ARCHITECTURES
@@ -27,26 +28,32 @@ def random_features(vision: Vision, count: int) -> np.ndarray:
     return np.random.default_rng(0).random(shape, np.float32).astype(storage_type(vision))
 
 
+@dataclass(frozen=True)
+class _WithVocabulary(Dataset):
+    """A data set whose vocabulary is built from other captions than its own."""
+
+    vocabulary_from: list[list[str]]
+
+    def training_captions(self) -> list[list[str]]:
+        return self.vocabulary_from
+
+
 def _first_images(data: Dataset, count: int) -> Dataset:
+    """Cut the data set down, and keep its whole vocabulary."""
     splits = {
         split: dict(islice(members.items(), count if split == "train" else OTHER_IMAGES))
         for split, members in data.splits.items()
     }
-    return replace(data, splits=splits)
+    return _WithVocabulary(data.language, splits, data.ids, 0, data.tokenizer, data.training_captions())
 
 
-def sample_task(
-    job: Job, datasets: Mapping[str, Dataset], backend: Backend, batches: int
-) -> tuple[CaptionTask, TrainingData]:
+def sample_task(job: Job, datasets: Mapping[str, Dataset], backend: Backend, batches: int) -> Task:
     """Build the job at its real sizes, on a few batches with random features. Nothing is written."""
-    sample = {
-        key: _first_images(datasets[key], batches * job.recipe.train.batch_size) for key in job.datasets
-    }
+    images = batches * job.recipe.train.batch_size
+    sample = {key: _first_images(datasets[key], images) for key in job.datasets}
     grids = {str(row): grid for row, grid in enumerate(random_features(job.recipe.vision, DISTINCT_FEATURES))}
     rows = {name: str(i % len(grids)) for i, name in enumerate(Corpus(sample).image_names)}
-    data = TrainingData(job.recipe, sample, FeatureTable(grids, rows, backend))
-    upstream = untrained(job.upstream, datasets, backend) if job.upstream else None
-    return PAPERS[job.recipe.paper].task(job, untrained(job, datasets, backend), data, upstream), data
+    return new_task(job, sample, FeatureTable(grids, rows, backend))
 
 
 class DataSize(Record):
@@ -59,15 +66,6 @@ class DataSize(Record):
 def paper_sizes(paper: str) -> dict[str, DataSize]:
     path = configs_folder() / "sources" / "sizes.toml"
     return validated(dict[str, DataSize], read_toml(path)[paper], path)
-
-
-@dataclass(frozen=True)
-class _WithVocabulary(Dataset):
-    every_word: list[list[str]]
-
-    def training_captions(self) -> list[list[str]]:
-        """Only vocabularies are built from these."""
-        return self.every_word
 
 
 def _dataset(key: str, language: str, size: DataSize, share: float, min_count: int) -> Dataset:

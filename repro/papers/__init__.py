@@ -7,11 +7,14 @@ from repro.backend import Backend
 from repro.data.corpus import Dataset
 from repro.errors import InputError
 from repro.papers.artificial_tokens.paper import ArtificialTokensPaper
-from repro.papers.base import Captioner, Job, Paper
+from repro.papers.base import Job, Paper
 from repro.papers.cycle_attn.paper import CycleAttnPaper
 from repro.papers.variants import variant_job
 from repro.recipe import read_settings, validate
 from repro.settings import Recipe
+from repro.training.captions import Captioner
+from repro.training.task import Task
+from repro.vision.table import FeatureTable
 from repro.vision.weights import ARCHITECTURES
 
 PAPERS: dict[str, Paper] = {paper.name: paper for paper in (ArtificialTokensPaper(), CycleAttnPaper())}
@@ -35,10 +38,19 @@ def all_jobs(recipe: Recipe, seed: int = 0) -> dict[str, Job]:
     return jobs | {name: variant_job(name, recipe, jobs) for name in recipe.variants}
 
 
-def untrained(job: Job, datasets: Mapping[str, Dataset], backend: Backend) -> Captioner:
-    """Build the job's network, as it is before training, on the backend's device."""
+def _untrained(job: Job, datasets: Mapping[str, Dataset], backend: Backend) -> Captioner:
     paper = PAPERS[job.recipe.paper]
     channels = ARCHITECTURES[job.recipe.vision.architecture].channels
     captioner = paper.captioner(job, paper.vocabularies(job, datasets), channels)
     backend.place(captioner.network)
     return captioner
+
+
+def new_task(
+    job: Job, datasets: Mapping[str, Dataset], features: FeatureTable, upstream: Captioner | None = None
+) -> Task:
+    """Build the job as it is before training. Without an upstream model, it gets an untrained one."""
+    if job.upstream and not upstream:
+        upstream = _untrained(job.upstream, datasets, features.backend)
+    captioner = _untrained(job, datasets, features.backend)
+    return PAPERS[job.recipe.paper].task(job, captioner, datasets, features, upstream)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +15,16 @@ from repro.data.selection import Selection
 from repro.data.vocabulary import Vocabulary
 from repro.files import configs_folder
 from repro.framework import Array, Chain
-from repro.models.decoder import Stepper
 from repro.papers.reported import Reported
 from repro.recipe import read_toml
 from repro.records import validated
-from repro.settings import Decode, Recipe
+from repro.settings import Recipe
 from repro.store.figures import AttentionExample
 from repro.store.paper import Claim
 from repro.store.records import DataCheck
-from repro.training.captions import Caption
+from repro.training.captions import Captioner
 from repro.training.task import Task
 from repro.vision.table import FeatureTable
-
-Words = Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,79 +91,6 @@ class Corpus:
         )
 
 
-@dataclass
-class TrainingData:
-    recipe: Any
-    datasets: Mapping[str, Dataset]
-    features: FeatureTable
-
-    def in_batches(
-        self, images: Sequence[str], write: Callable[[Array, slice], list[Caption]]
-    ) -> list[Caption]:
-        """Call `write(features, which images)`, with as many images as keep attention's arrays small."""
-        most, slots = (256, 10_000) if self.features.device.gpu is None else (2000, 150_000)
-        size = int(np.clip(slots // (self.features.regions * self.recipe.decode.beam), 1, most))
-        captions: list[Caption] = []
-        while len(captions) < len(images):
-            part = slice(len(captions), len(captions) + size)
-            try:
-                captions += write(self.features[images[part]], part)
-            except MemoryError:
-                if size == 1:
-                    raise
-                size //= 2
-        return captions
-
-
-class AttentionMaps(NamedTuple):
-    """The attention of each step, padded to the longest caption and source."""
-
-    regions: np.ndarray | None  # (images, steps, regions)
-    source: np.ndarray | None = None  # (images, steps, the source's words and its end)
-    source_words: Sequence[Words] = ()  # for a model that generates a sentence, and then reads it
-
-
-class Captioner(ABC):
-    """A network with its vocabularies: all that turns features into text."""
-
-    network: Chain
-    vocabularies: dict[str, Vocabulary]
-    languages: list[str]
-
-    @property
-    def main_languages(self) -> list[str]:
-        """Those that it was trained to write."""
-        return self.languages
-
-    @abstractmethod
-    def stepper(self, features: Array, sources: Sequence[Words]) -> Stepper:
-        """`sources` has a sentence for each image, for a model that reads one."""
-
-    @abstractmethod
-    def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]: ...
-
-    def attends_to_image(self, language: str) -> bool:
-        return False
-
-    def attention_maps(
-        self, features: Array, language: str, captions: Sequence[Words], decode: Decode
-    ) -> AttentionMaps:
-        """Feed it these captions, and return what it attends to as it predicts each word."""
-        raise NotImplementedError
-
-
-class CaptionTask(Task):
-    captioner: Captioner
-
-    @abstractmethod
-    def test(self) -> dict[tuple[str, str], list[Caption]]:
-        """Caption the test images, by language and diagnostic. The diagnostic "" goes into the table."""
-
-    def test_losses(self) -> dict[str, float]:
-        """Measure the diagnostics that read the test set's references."""
-        return {}
-
-
 class Paper(ABC):
     name: str
     recipe_type: type[Recipe]
@@ -184,7 +108,7 @@ class Paper(ABC):
 
     @abstractmethod
     def text_files(self, recipe: Any, keys: Collection[str]) -> list[list[str]]:
-        """The files that these data sets are read from, each with the names that it may have."""
+        """Name the files that these data sets are read from, each with the names that it may have."""
 
     @abstractmethod
     def read(self, recipe: Any, keys: Collection[str], source: CorpusSource) -> Corpus: ...
@@ -197,7 +121,9 @@ class Paper(ABC):
         """Build the job's network, initialised from its random numbers."""
 
     @abstractmethod
-    def task(self, job: Job, captioner: Any, data: TrainingData, upstream: Any) -> CaptionTask:
+    def task(
+        self, job: Job, captioner: Any, datasets: Mapping[str, Dataset], features: FeatureTable, upstream: Any
+    ) -> Task:
         """`upstream` is the captioner of the job's upstream model, or None if training is over."""
 
     def reads_whole_image_set(self, keys: Collection[str]) -> bool:
@@ -206,7 +132,7 @@ class Paper(ABC):
 
     @abstractmethod
     def claims(self, recipe: Any) -> list[Claim]:
-        """The paper's claims, about this recipe's languages."""
+        """Return the paper's claims, about this recipe's languages."""
 
     def attention_examples(
         self,

@@ -8,11 +8,12 @@ from repro.data.vocabulary import Vocabulary
 from repro.errors import InputError
 from repro.models.parameters import load_parameters, parameter_arrays
 from repro.papers import PAPERS, all_jobs, recipe_from
-from repro.papers.base import Captioner, Job
+from repro.papers.base import Job
 from repro.records import Record
 from repro.settings import Recipe, without_paths
 from repro.store.arrays import read_arrays, write_arrays
 from repro.store.records import FORMAT
+from repro.training.captions import Captioner
 from repro.vision.weights import ARCHITECTURES
 
 

@@ -154,7 +154,8 @@ class RunFolder:
 
     @property
     def is_extension(self) -> bool:
-        return self.path.name.startswith(EXTENSION) and (self.path.parent / LOCK).exists()
+        in_a_run = any((self.path.parent / name).exists() for name in ("run.json", *JOB_KINDS))
+        return self.path.name.startswith(EXTENSION) and in_a_run
 
     @property
     def log(self) -> Path:

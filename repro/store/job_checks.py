@@ -76,7 +76,9 @@ def job_problems(
     """Hold every job in the folder to the recipe, the inputs' hashes and the networks' fingerprints."""
 
     def problems_of(folder: JobFolder) -> Iterator[str]:
-        record, epochs = folder.record(), recipe.settings_of(folder.name)["train.epochs"]
+        summary = folder.summary()  # before the record, which a job on Slurm may be finishing just now
+        record = folder.record()
+        epochs = recipe.settings_of(folder.name)["train.epochs"]
         if not record:
             yield "job.json is missing"
             return
@@ -87,7 +89,7 @@ def job_problems(
         if (trained := len(folder.history())) > epochs:
             yield f"it was trained for {trained} epochs, and the run has train.epochs = {epochs}"
         yield from _key_problems(record, recipe, inputs, networks.get(folder.name))
-        if summary := folder.summary():
+        if summary:
             yield from _output_problems(folder, record, with_models)
             if summary.epochs_allowed == epochs:
                 yield from _upstream_problems(run, record, recipe)

@@ -18,8 +18,7 @@ from repro.npz import read_npz
 from repro.recipe import read_toml
 from repro.records import RESTORE, Value, validated
 from repro.settings import flatten, setting
-from repro.store.networks import shipped_network
-from repro.store.records import FORMAT, JobSummary, job_digest
+from repro.store.records import FORMAT, JobSummary, job_digest, shipped_network
 
 Document = dict[str, Any]
 NOT_FROM_PIP = ("repro", "python", "chainer")

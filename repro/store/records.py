@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from repro.data.tokenizers import TokenizerVersion
-from repro.files import value_digest
+from repro.files import configs_folder, value_digest
 from repro.metrics.registry import MetricName, check_statistics
-from repro.records import Record
+from repro.recipe import read_toml
+from repro.records import Record, validated
 
 FORMAT = 2
 Ops = Literal["fused", "stock"]
@@ -75,6 +77,18 @@ class Fingerprint(Record):
             math.isclose(ours, theirs, rel_tol=2e-5)
             for ours, theirs in zip(self.values, other.values, strict=True)
         )
+
+
+@cache
+def _shipped_networks() -> dict[str, dict[str, Fingerprint]]:
+    path = configs_folder() / "sources" / "networks.toml"
+    return validated(dict[str, dict[str, Fingerprint]], read_toml(path), path, "Restore it.")
+
+
+def shipped_network(paper: str, job: str) -> Fingerprint | None:
+    """Return the fingerprint of a job's network as it is shipped, or None if the paper has no such job."""
+    networks = _shipped_networks().get(paper, {})
+    return networks.get(job) or networks.get("*")
 
 
 def job_digest(settings: Mapping[str, Any], inputs: Mapping[str, str]) -> str:

@@ -102,7 +102,7 @@ class Results:
 
     @property
     def training_seconds(self) -> float:
-        return round(sum(attempt.seconds for job in self.job_records for attempt in job.attempts), 1)
+        return self.run.training_seconds()
 
     @property
     def changed_files(self) -> list[str]:

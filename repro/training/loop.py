@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from repro.backend import Backend
 from repro.errors import InputError
 from repro.framework import Array, Optimizer, Variable
 from repro.progress import clock, log, progress_bar
-from repro.settings import Train
 from repro.store.records import Epoch
 from repro.training.checkpoint import TRAIN_ANEW, Checkpoint
 from repro.training.task import Batch, Task
@@ -21,8 +19,9 @@ from repro.vision.table import FeatureTable
 STEPS_BETWEEN_CHECKS = 100  # reading a loss makes the host wait for a GPU
 
 
-def make_optimizer(task: Task, settings: Train, backend: Backend) -> Optimizer:
-    return backend.adam(task.trainable(), settings.learning_rate, settings.clip_norm)
+def make_optimizer(task: Task) -> Optimizer:
+    settings = task.recipe.train
+    return task.features.backend.adam(task.trainable(), settings.learning_rate, settings.clip_norm)
 
 
 def _with_features(batches: Sequence[Batch], features: FeatureTable | None) -> Iterator[tuple[Batch, Array]]:
@@ -45,7 +44,6 @@ def run_updates(
     task: Task,
     optimizer: Optimizer,
     batches: Sequence[Batch],
-    features: FeatureTable,
     random: np.random.Generator,
     advance: Callable[[int], None] = lambda count: None,
 ) -> dict[str, float]:
@@ -58,7 +56,7 @@ def run_updates(
         return task.objective(losses)
 
     with np.errstate(all="ignore"):  # the check below reports what NumPy would warn of
-        for step, pair in enumerate(_with_features(batches, features if task.sees_images else None), 1):
+        for step, pair in enumerate(_with_features(batches, task.features if task.sees_images else None), 1):
             optimizer.update(objective, *pair)
             due = step % STEPS_BETWEEN_CHECKS == 0 or step == len(batches)
             if due and not math.isfinite(float(sum(totals.values()))):
@@ -74,8 +72,6 @@ def describe_epoch(entry: Epoch) -> str:
 
 def train(
     task: Task,
-    features: FeatureTable,
-    settings: Train,
     checkpoint: Checkpoint,
     random_stream: Callable[[int], np.random.Generator],
     title: str,
@@ -86,6 +82,7 @@ def train(
 
     `random_stream(epoch)` gives an epoch's random numbers, and `note()` ends each line of progress.
     """
+    settings = task.recipe.train
     checkpoint.resume()
     optimizer, history = checkpoint.optimizer, checkpoint.history
     if len(history) > settings.epochs:
@@ -107,7 +104,7 @@ def train(
             began = time.monotonic()
             random = random_stream(epoch)
             batches = task.batches(epoch, random)
-            losses = run_updates(task, optimizer, batches, features, random, after_update)
+            losses = run_updates(task, optimizer, batches, random, after_update)
             if not all(p.xp.isfinite(p.array).all() for p in optimizer.target.params()):
                 raise FloatingPointError("the parameters are not finite")  # no loss follows the last update
             entry = Epoch(
@@ -116,7 +113,7 @@ def train(
                 losses=losses,
                 validation=task.validate(),
                 seconds=round(time.monotonic() - began, 2),
-                ops=features.backend.ops,
+                ops=task.features.backend.ops,
             )
             checkpoint.add_epoch(entry, after_epoch)
         checkpoint.check_writer(wait=True)

@@ -10,9 +10,10 @@ from repro.models.show_and_tell import ShowAndTell
 from repro.papers.artificial_tokens.corpus import WHOLE, LoggedCounts, read_corpus
 from repro.papers.artificial_tokens.settings import TokensRecipe
 from repro.papers.artificial_tokens.task import MultilingualCaptioner, MultilingualTask
-from repro.papers.base import Corpus, CorpusSource, Job, Paper, TrainingData
+from repro.papers.base import Corpus, CorpusSource, Job, Paper
 from repro.papers.reported import Reported
 from repro.store.paper import Claim
+from repro.vision.table import FeatureTable
 
 
 class ArtificialTokensPaper(Paper):
@@ -66,9 +67,14 @@ class ArtificialTokensPaper(Paper):
         return MultilingualCaptioner(network, vocabularies["words"], list(job.tests))
 
     def task(
-        self, job: Job, captioner: MultilingualCaptioner, data: TrainingData, upstream: None
+        self,
+        job: Job,
+        captioner: MultilingualCaptioner,
+        datasets: Mapping[str, Dataset],
+        features: FeatureTable,
+        upstream: None,
     ) -> MultilingualTask:
-        return MultilingualTask(job, captioner, data)
+        return MultilingualTask(job, captioner, datasets, features)
 
     def claims(self, recipe: TokensRecipe) -> list[Claim]:
         languages, claims = recipe.data.languages, []

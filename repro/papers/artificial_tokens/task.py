@@ -4,20 +4,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from repro.data.corpus import Dataset
 from repro.data.vocabulary import Vocabulary
 from repro.framework import Array, Variable, chainer
 from repro.metrics.scoring import Validator
 from repro.models.decoder import Stepper
 from repro.models.show_and_tell import ShowAndTell
-from repro.papers.base import Captioner, CaptionTask, Job, TrainingData, Words
+from repro.papers.base import Job
 from repro.settings import Decode
-from repro.training.captions import Caption, generate
-from repro.training.task import Batch, Example, shuffled_batches
+from repro.training.captions import Caption, Captioner, Words, generate
+from repro.training.task import Batch, Example, Task, shuffled_batches
+from repro.vision.table import FeatureTable
 
 
 class MultilingualCaptioner(Captioner):
     def __init__(self, network: ShowAndTell, vocabulary: Vocabulary, languages: Sequence[str]) -> None:
-        self.network, self.vocabularies, self.languages = network, {"words": vocabulary}, list(languages)
+        self.network = network
+        self.vocabularies = {"words": vocabulary}
+        self.languages = list(languages)
 
     def stepper(self, features: Array, sources: Sequence[Words] = ()) -> Stepper:
         return self.network.stepper(features[:, 0])
@@ -30,7 +34,7 @@ class MultilingualCaptioner(Captioner):
 def mixed_batches(
     examples: Mapping[str, Sequence[Example]], size: int, random: np.random.Generator
 ) -> list[Batch]:
-    """An equal share from each language. One that runs out starts again, until all have run out."""
+    """Take an equal share from each language. One that runs out starts again, until all have run out."""
     share = size // len(examples)
     count = max(-(-len(some) // share) for some in examples.values())
     shares = []
@@ -42,14 +46,13 @@ def mixed_batches(
     return [[example for parts in shares for example in parts[i]] for i in range(count)]
 
 
-class MultilingualTask(CaptionTask):
-    def __init__(self, job: Job, captioner: MultilingualCaptioner, data: TrainingData) -> None:
-        self.captioner = captioner
-        self.network = captioner.network
-        self.data = data
-        self.recipe = job.recipe
+class MultilingualTask(Task):
+    def __init__(
+        self, job: Job, captioner: Captioner, datasets: Mapping[str, Dataset], features: FeatureTable
+    ) -> None:
+        by_language = {language: datasets[key] for language, key in job.tests.items()}
+        super().__init__(job.recipe, captioner, by_language, features)
         vocabulary = captioner.vocabularies["words"]
-        self.datasets = {language: data.datasets[key] for language, key in job.tests.items()}
         self.examples = {
             language: [
                 Example(image, vocabulary.encode(words, language))
@@ -72,7 +75,7 @@ class MultilingualTask(CaptionTask):
         return {"words": self.network(features[:, 0], [example.caption for example in batch])}
 
     def _captions(self, language: str, split: str) -> list[Caption]:
-        return self.data.in_batches(
+        return self.in_batches(
             self.datasets[language].images(split),
             lambda features, _: self.captioner.caption(features, language, self.recipe.decode),
         )

@@ -11,13 +11,14 @@ from repro.data.vocabulary import UNKNOWN, Vocabulary, frequent_words
 from repro.framework import Array
 from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Trans
 from repro.models.parameters import initialise_as_in_chainer
-from repro.papers.base import Corpus, CorpusSource, Job, Paper, TrainingData
+from repro.papers.base import Corpus, CorpusSource, Job, Paper
 from repro.papers.cycle_attn.corpus import Multi30KCounts, read_corpus, task_and_language
 from repro.papers.cycle_attn.settings import CycleRecipe
 from repro.papers.cycle_attn.task import AttentionCaptioner, EnglishAidedTask, ImageTask, entropy
 from repro.papers.reported import Reported
 from repro.store.figures import AttentionExample
 from repro.store.paper import Claim
+from repro.vision.table import FeatureTable
 
 
 class Row(NamedTuple):
@@ -98,12 +99,13 @@ class CycleAttnPaper(Paper):
         self,
         job: Job,
         captioner: AttentionCaptioner,
-        data: TrainingData,
+        datasets: Mapping[str, Dataset],
+        features: FeatureTable,
         upstream: AttentionCaptioner | None,
     ) -> ImageTask:
         if job.upstream:
-            return EnglishAidedTask(job, captioner, data, upstream)
-        return ImageTask(job, captioner, data)
+            return EnglishAidedTask(job, captioner, datasets, features, upstream)
+        return ImageTask(job, captioner, datasets, features)
 
     def claims(self, recipe: CycleRecipe) -> list[Claim]:
         return [claim.filled(language=recipe.data.languages[1]) for claim in self.reported.claims]

@@ -7,17 +7,19 @@ from functools import cached_property
 import numpy as np
 from scipy.special import entr
 
+from repro.data.corpus import Dataset
 from repro.data.vocabulary import Vocabulary
 from repro.framework import Array, Chain, Variable, chainer, to_host
 from repro.metrics.scoring import Validator
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, SoftAttn, Texts, cycle_loss
 from repro.models.decoder import Decoder, Stepper
-from repro.papers.base import AttentionMaps, Captioner, CaptionTask, Job, TrainingData, Words
+from repro.papers.base import Job
 from repro.progress import log
 from repro.settings import Decode
-from repro.training.captions import Caption, generate
-from repro.training.task import Batch, Example, shuffled_batches
+from repro.training.captions import AttentionMaps, Caption, Captioner, Words, generate
+from repro.training.task import Batch, Example, Task, shuffled_batches
+from repro.vision.table import FeatureTable
 
 COLLAPSED = 0.5  # of the English decoder's CIDEr before the German training
 MOST_CACHED_BYTES = 1e9  # of English attention. Multi30K on a 14 x 14 grid takes 0.3 GB
@@ -65,7 +67,9 @@ class AttentionCaptioner(Captioner):
     """Its vocabularies are "words" and, if it reads English, "encoder" and "english"."""
 
     def __init__(self, network: SoftAttn, vocabularies: dict[str, Vocabulary], languages: list[str]) -> None:
-        self.network, self.vocabularies, self.languages = network, vocabularies, languages
+        self.network = network
+        self.vocabularies = vocabularies
+        self.languages = languages
 
     @property
     def main_languages(self) -> list[str]:
@@ -121,18 +125,17 @@ class AttentionCaptioner(Captioner):
         return AttentionMaps(regions, weights[-1] if sources else None, sources)
 
 
-class ImageTask(CaptionTask):
+class ImageTask(Task):
     """An English model, or Soft-Attn: the decoder attends to the image alone."""
 
     captioner: AttentionCaptioner
 
-    def __init__(self, job: Job, captioner: AttentionCaptioner, data: TrainingData) -> None:
+    def __init__(
+        self, job: Job, captioner: AttentionCaptioner, datasets: Mapping[str, Dataset], features: FeatureTable
+    ) -> None:
+        super().__init__(job.recipe, captioner, datasets, features)
         self.job = job
-        self.recipe = job.recipe
-        self.captioner = captioner
-        self.network = captioner.network
-        self.data = data
-        self.dataset = data.datasets[job.datasets[0]]
+        self.dataset = datasets[job.datasets[0]]
         self.validator = Validator(
             self.dataset.references("val"), self.recipe.score.protocol, self.dataset.language
         )
@@ -160,7 +163,7 @@ class ImageTask(CaptionTask):
     def _captions(self, split: str, english: Sequence[Words] | None = None) -> list[Caption]:
         images = self.dataset.images(split)
         given = self._english(images) if english is None else english
-        return self.data.in_batches(
+        return self.in_batches(
             images, lambda grid, part: self.captioner.given_english(grid, given[part], self.recipe.decode)
         )
 
@@ -175,15 +178,20 @@ class EnglishAidedTask(ImageTask):
     """Trans, Dual-Attn and Cycle-Attn: trained on the true English caption, tested on the generated one."""
 
     def __init__(
-        self, job: Job, captioner: AttentionCaptioner, data: TrainingData, upstream: AttentionCaptioner | None
+        self,
+        job: Job,
+        captioner: AttentionCaptioner,
+        datasets: Mapping[str, Dataset],
+        features: FeatureTable,
+        upstream: AttentionCaptioner | None,
     ) -> None:
-        super().__init__(job, captioner, data)
+        super().__init__(job, captioner, datasets, features)
         self.upstream = upstream
         if upstream:
             self.network.english.copyparams(upstream.network.decoder)
         self.sees_images = self.network.sees_image
         self.english_learns = self.trainable() is self.network
-        self.translations, self.english_data = (data.datasets[key] for key in job.also_reads)
+        self.translations, self.english_data = (datasets[key] for key in job.also_reads)
         self.english_validator = Validator(
             self.english_data.references("val"), self.recipe.score.protocol, self.english_data.language
         )
@@ -193,10 +201,10 @@ class EnglishAidedTask(ImageTask):
     def english_attention(self) -> EnglishAttention | None:
         """None where no loss reads it, where it changes, or where it would take too much memory."""
         captions = {example.image: example.helpers[1] for example in self.examples}
-        size = 4 * sum(map(len, captions.values())) * self.data.features.regions
+        size = 4 * sum(map(len, captions.values())) * self.features.regions
         if not isinstance(self.network, CycleAttn) or self.english_learns or size > MOST_CACHED_BYTES:
             return None
-        return EnglishAttention(self.network.english, captions, self.data.features.__getitem__)
+        return EnglishAttention(self.network.english, captions, self.features.__getitem__)
 
     def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
         images, target, helpers = zip(*batch, strict=True)
@@ -223,7 +231,7 @@ class EnglishAidedTask(ImageTask):
     def _english(self, images: Sequence[str]) -> list[Words]:
         """Each image's caption is written once, unless the English decoder has learned since."""
         new = [name for name in images if name not in self._generated]
-        captions = self.data.in_batches(new, lambda grid, _: self.captioner.english(grid, self.recipe.decode))
+        captions = self.in_batches(new, lambda grid, _: self.captioner.english(grid, self.recipe.decode))
         self._generated |= {name: caption.words for name, caption in zip(new, captions, strict=True)}
         return [self._generated[name] for name in images]
 
@@ -231,7 +239,7 @@ class EnglishAidedTask(ImageTask):
     def english_at_start(self) -> float:
         """The upstream model's validation CIDEr, which a checkpoint's English decoder may have left."""
         upstream = self.upstream or self.captioner
-        captions = self.data.in_batches(
+        captions = self.in_batches(
             self.english_data.images("val"),
             lambda grid, _: upstream.caption(grid, self.english_data.language, self.recipe.decode),
         )
@@ -262,7 +270,7 @@ class EnglishAidedTask(ImageTask):
             for vocabulary, text in (("words", german), ("encoder", english), ("english", english))
         )
         with chainer.no_backprop_mode():
-            attentions = self.network.attentions(self.data.features[images], Texts(target, source, helper))
+            attentions = self.network.attentions(self.features[images], Texts(target, source, helper))
         return [to_host(attention.array) for attention in attentions]
 
     def test_losses(self) -> dict[str, float]:
