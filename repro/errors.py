@@ -31,7 +31,7 @@ def refuse_any(problems: Sequence[str], heading: str, next_step: str) -> None:
 
 @contextmanager
 def advising(next_step: str, kind: type[InputError] = InputError) -> Iterator[None]:
-    """Code that several commands share names no option. Each command adds those that it takes."""
+    """Add a command's own advice to an error. Code that several commands share names no option."""
     try:
         yield
     except kind as error:
@@ -39,26 +39,35 @@ def advising(next_step: str, kind: type[InputError] = InputError) -> Iterator[No
 
 
 def reason(error: OSError) -> str:
-    """Without the number and the file's name. A library's own error has only its arguments."""
+    """Return an error's words, without its number and file. A library's own has only its arguments."""
     return error.strerror or " ".join(map(str, error.args)) or type(error).__name__
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """Libraries wrap what happened in general advice."""
+    """Return the error at the root of a chain, since libraries wrap it in general advice."""
     return first_cause(error.__cause__) if error.__cause__ else error
 
 
+def _explain_os_error(error: OSError, goes_on: str) -> str:
+    cause = f"{reason(error).rstrip('.')}."
+    if error.filename:
+        cause = f"{error.filename}: {cause}"
+    is_short_write = " requested and " in cause  # NumPy's, which has no number
+    if is_short_write or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{cause} Free some disk space.{goes_on}"
+    if error.errno and error.filename:
+        return f"{cause} Check the path and its permissions."
+    return cause
+
+
 def explain(error: Exception, command: str = "run") -> str:
+    """Return the message for one of USER_ERRORS, with advice that fits the command."""
     goes_on = f" {GOES_ON}" if command in RESUMING else ""
     if isinstance(error, MemoryError):
-        less = " Fewer --jobs need less, as does a new run with a lower train.batch_size." * (
-            command == "run"
-        )
-        return f"out of memory ({str(error) or 'no detail'}).\nFree some.{goes_on}{less}"
+        message = f"out of memory ({str(error) or 'no detail'}).\nFree some.{goes_on}"
+        if command == "run":
+            message += " Fewer --jobs need less, as does a new run with a lower train.batch_size."
+        return message
     if isinstance(error, OSError):
-        cause = f"{error.filename}: " * bool(error.filename) + f"{reason(error).rstrip('.')}."
-        # The last is NumPy's short write, which has no number.
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or " requested and " in cause:
-            return f"{cause} Free some disk space.{goes_on}"
-        return cause + " Check the path and its permissions." * bool(error.errno and error.filename)
+        return _explain_os_error(error, goes_on)
     return str(error)

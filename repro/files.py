@@ -1,20 +1,28 @@
-"""Reading and writing files: one decoder for text, and writes that happen whole or not at all."""
+"""Reading and writing files: text, JSON and arrays, hashes, and writes that happen whole or not at all."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
+import numpy as np
 import platformdirs
 
 from repro.errors import InputError, reason
 
 MAX_TEXT_BYTES = 1 << 30  # COCO's largest caption file has 92 MB
+# NumPy parses an array's header as Python text, and passes on what its parsers raise.
+BAD_ARRAY = (OSError, EOFError, ValueError, TypeError, LookupError, OverflowError, SyntaxError, TokenError)
+BAD_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
 def cache_folder() -> Path:
@@ -76,6 +84,22 @@ def parse_json(text: str, name: object) -> Any:
 
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
+
+
+def read_npz(source: Path | IO[bytes], name: object, next_step: str) -> dict[str, np.ndarray]:
+    """Read the arrays of an .npz file. Nothing is unpickled."""
+    arrays = {}
+    part = "its zip directory"
+    try:
+        with zipfile.ZipFile(source) as archive:
+            for part in archive.namelist():
+                member = io.BytesIO(archive.read(part))  # whole, so its checksum is tested before its header
+                arrays[part.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+    except (*BAD_ARRAY, *BAD_ZIP) as error:
+        raise InputError(f"cannot read {name}: {part} is damaged ({error}). {next_step}") from error
+    except MemoryError as error:  # the file may well be sound
+        raise MemoryError(f"{name}, {part}: {error}") from error
+    return arrays
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from safetensors.numpy import save_file
 
 import repro
 from repro.backend import Backend
-from repro.cli import caption as caption_command
 from repro.data.scenes import scenes_folder
 from repro.framework import CPU
+from repro.report import pictures
 from repro.vision.extraction import Extractor, decode_input
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
 from tests.support import TINY_TOKENS, load, run_cli, save, sets
@@ -33,8 +33,8 @@ def test_a_model_alone_repeats_its_test_captions(run, row, language, request):
 
 
 def test_attention_is_drawn_word_by_word(cycle_run, tokens_run, tmp_path, monkeypatch):
-    drawn, draw = [], caption_command.draw_attention
-    monkeypatch.setattr(caption_command, "draw_attention", lambda *a: drawn.append(a) or draw(*a))
+    drawn, draw = [], pictures.draw_attention
+    monkeypatch.setattr(pictures, "draw_attention", lambda *a: drawn.append(a) or draw(*a))
     image, options = scenes_folder(80) / "scenes/0001.png", ["--attention", tmp_path]
     found = caption(cycle_run / "rows/cycle-attn/seed-0/model.npz", image, image, *options).json()
     found += caption(cycle_run / "rows/trans/seed-0/model.npz", image, "--lang", "en", *options).json()
@@ -50,9 +50,20 @@ def test_attention_is_drawn_word_by_word(cycle_run, tokens_run, tmp_path, monkey
         caption(model / "seed-0/model.npz", image, *options).refuses("a model that attends")
 
 
+def test_attention_replaces_only_its_own_figures(cycle_run, tmp_path):
+    model = cycle_run / "rows/soft-attn/seed-0/model.npz"
+    image = scenes_folder(80) / "scenes/0001.png"
+    users = tmp_path / "2-0001.de.png"
+    users.write_bytes(image.read_bytes())
+    options = "--attention", tmp_path, "--text", "Ring"
+    caption(model, image, image, *options).refuses(users.name)
+    assert list(tmp_path.iterdir()) == [users] and users.read_bytes() == image.read_bytes()
+    assert caption(model, image, *options).code == caption(model, image, *options).code == 0
+
+
 def test_attention_is_drawn_for_a_given_text(cycle_run, tmp_path, monkeypatch):
     drawn = []
-    monkeypatch.setattr(caption_command, "draw_attention", lambda *arguments: drawn.append(arguments))
+    monkeypatch.setattr(pictures, "draw_attention", lambda *arguments: drawn.append(arguments))
     model = cycle_run / "rows/cycle-attn/seed-0/model.npz"
     image = scenes_folder(80) / "scenes/0001.png"
     caption(model, image, "--attention", tmp_path, "--text", "Ein gru\u0308ner Ring.").json()

@@ -24,7 +24,7 @@ LAYERS = [
     "backend",
     "models store",
     "data metrics recipe settings framework",
-    "records npz",
+    "records",
     "files",
     "errors processes progress __init__",
 ]

@@ -10,7 +10,7 @@ import pytest
 
 from repro.data.scenes import scenes_folder
 from repro.errors import InputError
-from repro.npz import read_npz
+from repro.files import read_npz
 from repro.report.writing import write_report
 from repro.store.folder import RunFolder
 from repro.store.results import Results

@@ -27,18 +27,23 @@ def add_options(parser: ArgumentParser) -> None:
 
 def _draw_attention(model: Model, arguments: Namespace) -> None:
     """Write a figure of each image's attention. They are numbered, since the images' names may repeat."""
-    from repro.report.pictures import draw_attention  # matplotlib is slow to import
+    from repro.report.drawing import refuse_foreign  # matplotlib is slow to import
+    from repro.report.pictures import draw_attention
 
     are_features = any(image.suffix.lower() == ".npz" for image in arguments.images)
     if are_features or not model.attends_to_image(arguments.lang):
         raise InputError("--attention needs images, not features, and a model that attends to them.")
-    for number, image in enumerate(arguments.images, 1):
-        attention = model.attention(image, arguments.text, language=arguments.lang, beam=arguments.beam)
+    language = model.languages(arguments.lang)[0]
+    paths = [
+        arguments.attention / f"{number}-{image.stem}.{language}.png"
+        for number, image in enumerate(arguments.images, 1)
+    ]
+    refuse_foreign(paths)
+    for image, path in zip(arguments.images, paths, strict=True):
+        attention = model.attention(image, arguments.text, language=language, beam=arguments.beam)
         assert attention.regions is not None
-        picture = square(
-            decode_image(read_picture(image), image, upright=True), SIDE, model.recipe.vision.resize
-        )
-        path = arguments.attention / f"{number}-{image.stem}.{attention.language}.png"
+        photograph = decode_image(read_picture(image), image, upright=True)
+        picture = square(photograph, SIDE, model.recipe.vision.resize)
         draw_attention(picture, attention.words, attention.regions, path)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from repro.data.folder import DataFolder, Entry
 from repro.errors import InputError, refuse_any
-from repro.npz import read_npz
+from repro.files import read_npz
 from repro.processes import thread_pool
 from repro.progress import progress_bar
 from repro.settings import Recipe

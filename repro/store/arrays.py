@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from repro.errors import InputError
-from repro.files import atomic_path, decode, parse_json
-from repro.npz import read_npz
+from repro.files import atomic_path, decode, parse_json, read_npz
 from repro.records import Record, Value
 from repro.store import migrate
 

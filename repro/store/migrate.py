@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from repro.errors import InputError
-from repro.files import file_digest, read_json, read_text
-from repro.npz import read_npz
+from repro.files import file_digest, read_json, read_npz, read_text
 from repro.recipe import read_toml
 from repro.records import RESTORE, Value, validated
 from repro.settings import flatten, setting

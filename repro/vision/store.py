@@ -13,8 +13,7 @@ import numpy as np
 from filelock import FileLock
 
 from repro.errors import InputError
-from repro.files import atomic_path, cache_folder, value_digest, write_json, write_text
-from repro.npz import BAD_ARRAY
+from repro.files import BAD_ARRAY, atomic_path, cache_folder, value_digest, write_json, write_text
 from repro.progress import progress_bar
 from repro.records import read_record
 

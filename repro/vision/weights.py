@@ -14,10 +14,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from repro.errors import InputError, first_cause
-from repro.files import cache_folder, configs_folder, file_digest, write_json
+from repro.files import cache_folder, configs_folder, file_digest, read_npz, write_json
 from repro.framework import chainer
 from repro.models.resnet import ResNet
-from repro.npz import read_npz
 from repro.progress import log
 from repro.recipe import read_toml
 from repro.records import read_record
