@@ -49,7 +49,9 @@ def _probe(job: Job) -> tuple[list[tuple[int, ...]], list[float]]:
     return sorted(p.shape for p in task.network.params()), [float(value) for value in values]
 
 
-def _fingerprint(recipes: list[Recipe], shipped: type[Chain], network: type[Chain]) -> Fingerprint:
+def _fingerprint(
+    recipes: list[Recipe], shipped: type[Chain], network: type[Chain], features: list[float]
+) -> Fingerprint:
     """Probe `network` in the place of a job that has the network `shipped`, under each of the recipes."""
     shapes, values = [], []
     for recipe in recipes:
@@ -57,7 +59,7 @@ def _fingerprint(recipes: list[Recipe], shipped: type[Chain], network: type[Chai
         found_shapes, found_values = _probe(replace(job, network=network))
         shapes.append(found_shapes)
         values += found_values
-    values += probe_features(recipes[0].vision)
+    values += features
     return Fingerprint(shapes=value_digest(shapes)[:16], values=[float(f"{value:.7g}") for value in values])
 
 
@@ -66,5 +68,6 @@ def fingerprints(jobs: list[Job]) -> dict[str, Fingerprint]:
     paper = PAPERS[jobs[0].recipe.paper]
     recipes = [load_recipe(paper.name, [*TINY, *probe]) for probe in paper.probes]
     classes = {job.name: ((job.base or job).network, job.network) for job in jobs}
-    measured = {pair: _fingerprint(recipes, *pair) for pair in set(classes.values())}
+    features = probe_features(recipes[0].vision)
+    measured = {pair: _fingerprint(recipes, *pair, features) for pair in set(classes.values())}
     return {name: measured[pair] for name, pair in classes.items()}
