@@ -50,8 +50,9 @@ def test_a_portuguese_run_is_validated_and_scored_with_all_its_letters(tmp_path,
         "run", *TINY_TOKENS, *sets("data.scenes=0"), *language, "--data", data, "--out", tmp_path
     )
     assert result.code == 0, result.err
-    assert {8, 12} <= set(map(len, scored))  # the validation split, and the test split
-    assert all(text.endswith("não") for texts in scored for each in texts for text in each)
+    for images in 8, 12:  # the validation split, and the test split
+        splits = [texts for texts in scored if len(texts) == images]
+        assert {text.split()[-1] for texts in splits for each in texts for text in each} == {"não"}
 
 
 def caption(run, case, *names):
