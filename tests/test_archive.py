@@ -184,7 +184,7 @@ def test_planted_markers_appear_nowhere(tmp_path, monkeypatch):
     }.items():
         monkeypatch.setenv(variable, value)
     monkeypatch.chdir(home)
-    changed = Source("c0de", "a" * 40 + "-dirty", f"+token = {os.environ['HF_TOKEN']}\n")
+    changed = Source("c0de", "a" * 40 + "-dirty", ["repro/.env"])
     monkeypatch.setattr(provenance, "_source", lambda: changed)
     paths = sets(
         f"data.image_folder={images}",

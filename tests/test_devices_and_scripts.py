@@ -123,8 +123,9 @@ def test_the_gpu_check_has_one_deadline_and_keeps_the_output_of_the_step_that_me
 
 
 def test_the_demo_from_another_folder(tmp_path):
-    if not (Path(sys.prefix) / "repro-installed").exists():
-        pytest.skip("needs the environment that scripts/test.sh makes")
+    stamp = Path(sys.prefix) / "repro-installed"
+    if not (stamp.exists() and stamp.read_text().startswith(f"{SCRIPTS.resolve().parent} ")):
+        pytest.skip("needs the environment that scripts/test.sh makes for this checkout")
     command = [SCRIPTS / "reproduce_table1.sh", "--device", "cpu", "--set", "train.epochs=6"]
     printed = subprocess.check_output(
         command, cwd=tmp_path, env=os.environ | {"REPRO_VENV": sys.prefix}, text=True

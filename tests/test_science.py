@@ -105,7 +105,7 @@ def test_the_recipe_has_every_setting_that_its_paper_states(name):
     assert {key: value(key) for key in STATED[name]} == STATED[name]
 
 
-SCENES, EPOCHS = 60, 4
+SCENES, EPOCHS = 60, 6
 QUICK = sets(
     "data.scenes=0",
     f"train.epochs={EPOCHS}",
