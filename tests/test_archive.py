@@ -1,23 +1,25 @@
-import os
+import io
+import platform
 import re
 import shlex
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
 import bagit
 import pytest
+from PIL import Image
 from safetensors.numpy import save_file
 
 from repro.data.scenes import scenes_folder
 from repro.report.readme import seed_ranges
 from repro.store import bag as bag_module
-from repro.store import provenance
+from repro.store import provenance, source
 from repro.store.bag import write_bag
 from repro.store.publishing import public_command
-from repro.store.source import Source
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
-from tests.support import TINY_TOKENS, load, resealed, run_cli, save, sets
+from tests.support import TINY_TOKENS, load, outcome, resealed, run_cli, save, sets
 
 ROW = "rows/en/seed-0"
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"
@@ -166,59 +168,133 @@ def test_only_an_archive_that_repro_made_is_replaced(tokens_run, archive, bag, t
     assert f"{bag.name}/README.md" in zipfile.ZipFile(ours).namelist()
 
 
-def test_planted_markers_appear_nowhere(tmp_path, monkeypatch):
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """A git checkout that stands for repro's own, with a changed file and two untracked ones."""
+    package = tmp_path / "MARKERcheckout/repro"
+    package.mkdir(parents=True)
+    (package / "model.py").write_text("units = 1\n")
+    git = ["git", "-C", package.parent, "-c", "user.name=MARKER", "-c", "user.email=MARKER@example.org"]
+    for command in ["init"], ["add", "."], ["commit", "-m", "MARKER"]:
+        subprocess.run([*git, *command], check=True, capture_output=True)
+    (package / "model.py").write_text("units = 2  # MARKERchange\n")
+    (package / ".env").write_text("TOKEN=MARKERuntracked\n")
+    Image.new("RGB", (8, 8)).save(package / "me.jpg", comment="MARKERuntracked")
+    monkeypatch.setattr(source, "PACKAGE", package)
+    monkeypatch.setattr(provenance, "_source", source.source)
+    return package
+
+
+def contents(archive):
+    """Each member's name and bytes, with the arrays of models unpacked."""
+    with zipfile.ZipFile(archive) as file:
+        found = {name: name.encode() + file.read(name) for name in file.namelist()}
+    for name in [name for name in found if name.endswith(".npz")]:
+        found[name] += b"".join(contents(io.BytesIO(found[name][len(name) :])).values())
+    return found
+
+
+def holding(archive, text):
+    return [name for name, raw in contents(archive).items() if text.lower().encode() in raw.lower()]
+
+
+def test_planted_markers_appear_nowhere(tmp_path, monkeypatch, checkout):
+    """In paths, file names, references, the environment, packages, the checkout, and user and host names."""
     home = tmp_path / "my MARKERhome dir"
     data = shutil.copytree(scenes_folder(80), home / "MARKERdata")
     images = (data / "scenes").rename(data / "MARKERimages")
     captions = load(data / "scenes_en.json")
     for note in captions["annotations"]:
         note["caption"] += f" markerreference{note['id']}"
+    for image in captions["images"]:
+        image["file_name"] = f"/home/MARKER/private/{image['file_name']}"
     save(data / "MARKER.json", captions)
+    (data / "scenes_jp.json").rename(home / "MARKERjp.json")
     save_file(seeded_tensors(ARCHITECTURES["resnet-small"]), home / "MARKER.safetensors")
-    (home / "MARKER.toml").write_text('name = "mine"\nextends = "artificial-tokens-demo"')
-    for variable, value in {
-        "USER": "MARKER",
-        "LOGNAME": "MARKER",
-        "HF_TOKEN": "MARKERsecret",
-        "REPRO_CACHE": str(home),
-    }.items():
-        monkeypatch.setenv(variable, value)
+    (home / "MARKER.toml").write_text('name = "mine"  # MARKER\nextends = "artificial-tokens-demo"')
+    for variable in "USER", "LOGNAME", "HOSTNAME", "HF_TOKEN", "SLURM_JOB_ACCOUNT", "ANYTHING":
+        monkeypatch.setenv(variable, "MARKER")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("REPRO_CACHE", str(home))
+    monkeypatch.setattr(platform, "node", lambda: "MARKER.example.org")
+    installed = provenance._installed() | {"marker-lab-tools": "1.0", "numpy": "2.0.0+marker"}
+    monkeypatch.setattr(provenance, "_installed", lambda: installed)
     monkeypatch.chdir(home)
-    changed = Source("c0de", "a" * 40 + "-dirty", f"+token = {os.environ['HF_TOKEN']}\n")
-    monkeypatch.setattr(provenance, "_source", lambda: changed)
     paths = sets(
+        "data.scenes=0",
         f"data.image_folder={images}",
         f"data.captions.en={data}/MARKER.json",
-        f"vision.weights={home}/MARKER.safetensors",
+        "data.captions.jp=./../MARKERjp.json",
+        "vision.weights=~/MARKER.safetensors",
     )
-    assert (
-        run_cli(
-            "run",
-            "MARKER.toml",
-            *TINY_TOKENS[1:],
-            *sets("data.scenes=0"),
-            *paths,
-            f"--data={data}",
-            "--out",
-            "MARKERout",
-        ).code
-        == 0
-    )
-    with (home / "MARKERout/mine/log.txt").open("a") as log:
-        log.write(f"MARKER has {os.environ['HF_TOKEN']} in {home}\n")
-    (home / "MARKERout/mine/notes.txt").write_text("MARKER")
+    result = run_cli("run", "MARKER.toml", *TINY_TOKENS[1:], *paths, f"--data={data}", "--out", "MARKERout")
+    assert result.code == 0, result.err
 
-    assert run_cli("archive", "MARKERout/mine", "-o", "a.zip", "--with-models").code == 0
-    with zipfile.ZipFile("a.zip") as file:
-        assert f"mine/data/{ROW}/model.npz" in file.namelist()
-        assert [
-            name for name in file.namelist() if b"marker" in (name.encode() + file.read(name)).lower()
-        ] == []
-        assert b"run RECIPE --device cpu" in file.read("mine/data/report.html")
-        assert b"--data DATA --out OUT" in file.read("mine/data/report.html")
-        assert b"--set vision.weights=PATH" in file.read("mine/README.md")
-    assert run_cli("verify", "a.zip", "--data", data, *sets("data.captions.en=MARKER.json")).code == 0
-    assert run_cli("compare", "a.zip").code == 0
+    run = home / "MARKERout/mine"
+    for name in "log.txt", "notes.txt", "figures/MARKER.svg", f"{ROW}/MARKER.txt", "workers/MARKER.txt":
+        (run / name).parent.mkdir(exist_ok=True)
+        (run / name).write_text("MARKER")
+    record = load(run / "run.json")
+    save(run / "run.json", record | {"failures": {"en, seed 1": "MARKER"}, "a_note_of_mine": "MARKER"})
+    save(run / ROW / "job.json", load(run / ROW / "job.json") | {"a_note_of_mine": "MARKER"})
+
+    result = run_cli("archive", run, "-o", "a.zip", "--with-models")
+    assert result.code == 0, result.err
+    files = contents("a.zip")
+    assert f"mine/data/{ROW}/model.npz" in files
+    assert holding("a.zip", "marker") == holding("a.zip", str(tmp_path)) == []
+    assert b"--data DATA --out OUT" in files["mine/data/report.html"]
+    assert b"--set vision.weights=PATH" in files["mine/README.md"]
+    assert b"numpy==2.0.0\n" in files["mine/data/requirements.txt"]
+    for name in "repro/.env", "repro/me.jpg", "repro/model.py":
+        assert name in result.err and name.encode() in files["mine/README.md"]
+    given = sets("data.captions.en=MARKER.json", "data.captions.jp=../MARKERjp.json")
+    assert run_cli("verify", "a.zip", "--data", data, *given).code == 0
+
+
+def test_a_diff_only_by_flag_and_only_of_tracked_files(tmp_path, checkout, without_figures):
+    run_cli("run", *TINY_TOKENS, "--rows", "en", "--out", tmp_path)
+    run = tmp_path / "artificial-tokens-demo"
+    archive = tmp_path / "a.zip"
+    readme = f"{run.name}/README.md"
+    run_cli("archive", run, "-o", archive)
+    assert "changed code" in run_cli("verify", archive).out
+    assert b"may differ" in contents(archive)[readme] and not holding(archive, "changes.diff")
+
+    assert run_cli("archive", run, "-o", archive, "--with-diff").code == 0
+    assert holding(archive, "MARKERchange") == [f"{run.name}/data/changes.diff"]
+    assert b"git -C source apply" in contents(archive)[readme] and not holding(archive, "MARKERuntracked")
+
+    (checkout / "model.py").write_text("units = 3\n")
+    run_cli("archive", run, "-o", archive, "--with-diff").refuses("no longer as it was")
+
+
+def test_the_diff_and_paths_in_format_1_records_stay_behind(tmp_path, without_figures):
+    shutil.unpack_archive(FORMAT_1.with_name("format-1-a9ce10e") / "runs-and-data.zip", tmp_path)
+    run = tmp_path / "runs/tokens"
+    diff = "diff --git a/repro/.env b/repro/.env\nnew file mode 100644\n+TOKEN=MARKER\n"
+    for path in run / "run.json", *run.glob("*/*/*/job.json"):
+        record = load(path)
+        for attempt in [*record["attempts"], *([record] if "diff" in record else [])]:
+            attempt |= {"diff": diff, "commit": "a" * 40 + "-dirty"}
+        save(path, record)
+    save(run / "images.json", {f"/home/MARKER/{name}": x for name, x in load(run / "images.json").items()})
+    assert run_cli("archive", run, "-o", tmp_path / "a.zip").code == 0
+    assert holding(tmp_path / "a.zip", "marker") == []
+    assert "tokens/README.md" in holding(tmp_path / "a.zip", "repro/.env")
+    assert run_cli("verify", tmp_path / "a.zip").code == 0
+
+
+@pytest.mark.parametrize(
+    "path", ["/home/a/1", "~/1", r"C:\Users\a\1", "c:/a/1", r"\\host\a\1", "file:///a/1", "x/../../a/1"]
+)
+def test_an_image_id_that_is_a_path_is_not_published(tokens_run, tmp_path, path):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    splits = load(run / "splits.json")
+    splits["en"]["train"][0] = path
+    save(run / "splits.json", splits)
+    run_cli("archive", run, "-o", tmp_path / "a.zip").refuses("splits.json", path)
+    assert not (tmp_path / "a.zip").exists()
 
 
 def test_a_command_keeps_its_shape():
@@ -232,12 +308,30 @@ def test_a_command_keeps_its_shape():
     )
 
 
-def test_the_readmes_commands_give_the_table_again(bag, monkeypatch):
-    readme = (bag / "README.md").read_text(encoding="utf-8")
+def test_the_readmes_commands_give_the_archives_jobs(tmp_path, monkeypatch, without_figures):
+    """The seeds have different --ops, and only one row has a second seed."""
+    monkeypatch.setattr(provenance, "_source", lambda: source.Source("c0de", "a" * 40, []))
+    monkeypatch.chdir(tmp_path)
+    assert run_cli("run", *TINY_TOKENS, "--rows", "en,jp", "--ops", "stock").code == 0
+    assert run_cli("run", *TINY_TOKENS, "--rows", "en", "--seeds", "1-1", "--ops", "fused").code == 0
+    name = "artificial-tokens-demo"
+    run_cli("archive", f"runs/{name}", "-o", "a.zip")
+    shutil.unpack_archive("a.zip")
+    readme = Path(name, "README.md").read_text(encoding="utf-8")
     assert all(text in readme for text in ("> Not comparable", "Tsutsui and David", "MIT", "| T15 |"))
-    assert "COCO:" not in readme and "numpy==" in (bag / "data/requirements.txt").read_text()
-    monkeypatch.chdir(bag.parent)
+    assert "COCO:" not in readme and "may differ" not in readme
+
     commands = re.findall(r"(?m)^(?:OMP\S+ )?repro ((?:verify|run|compare) .*)$", readme)
-    assert [run_cli(*shlex.split(command)).code for command in commands] == [0, 0, 0]
-    assert load(bag.parent / "rerun" / bag.name / "table1.json") == load(bag / "data/table1.json")
+    assert [run_cli(*shlex.split(command)).code for command in commands] == [0, 0, 0, 0]
+    assert outcome(Path("rerun", name)) == outcome(Path("runs", name))
     assert list(seed_ranges([0, 1, 3, 5, 6])) == ["2", "3-3", "5-6"]
+
+
+def test_the_readme_names_a_job_that_no_command_makes_again(tokens_run, tmp_path, without_figures):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    epochs = run / ROW / "epochs.jsonl"
+    epochs.write_text(epochs.read_text().replace("fused", "stock", 1))
+    resealed(run / ROW)
+    run_cli("archive", run, "-o", tmp_path / "a.zip")
+    readme = contents(tmp_path / "a.zip")["artificial-tokens-demo/README.md"].decode()
+    assert "may differ" in readme and re.findall(r"\S+, seed \d", readme) == ["en, seed 0"]

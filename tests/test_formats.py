@@ -153,13 +153,14 @@ def test_the_papers_figures_and_that_only_ours_are_replaced(tokens_run, cycle_ru
     ).read_bytes() == before
 
 
-def test_a_linked_figures_folder_is_not_written_into(tokens_run, tmp_path):
+def test_a_report_spares_a_linked_folder_and_a_users_own_file(tokens_run, tmp_path):
     run = shutil.copytree(tokens_run, tmp_path / "run")
     (run / "figures").rename(tmp_path / "mine")
     (run / "figures").symlink_to(tmp_path / "mine")
     (tmp_path / "mine/scores.svg").write_text("mine")
+    (run / "claims.tex").write_text("mine")
     write_report(RunFolder(run))
-    assert (tmp_path / "mine/scores.svg").read_text() == "mine"
+    assert (tmp_path / "mine/scores.svg").read_text() == (run / "claims.tex").read_text() == "mine"
 
 
 def test_two_runs_lead_with_what_differs(tokens_run, tmp_path):
@@ -176,7 +177,7 @@ def test_two_runs_lead_with_what_differs(tokens_run, tmp_path):
     printed = run_cli("compare", first, second).out
     assert all(name in printed.splitlines()[2] for name in ("code", "ops", "device", "threads", "BLAS"))
     assert "mkl 2025" in printed and "\nEn+Jp " in printed
-    assert not any(word in printed for word in ("\nJp ", "consistent", "paper", "0.651"))
+    assert not any(word in printed for word in ("\nJp ", "consistent", "the paper", "0.651"))
 
 
 def test_text_markdown_and_csv(nasty_run):

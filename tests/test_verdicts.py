@@ -11,13 +11,14 @@ from sacrebleu.metrics import BLEU
 from safetensors.numpy import save_file
 
 from repro.metrics.bleu import bleu_counts
+from repro.metrics.registry import METRICS, Metric, Scorer
 from repro.metrics.scoring import scores
 from repro.papers import PAPERS
 from repro.store.results import Measured
 from repro.verdict import evidence
 from repro.verdict.statistics import bootstrap, percentile_interval, rejected_by_holm
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
-from tests.support import load, resealed, run_cli, save
+from tests.support import TINY_TOKENS, load, resealed, run_cli, save
 
 
 def measured(statistics, name=""):
@@ -174,3 +175,15 @@ def test_comparing_and_verifying_import_no_chainer(tokens_run, tmp_path):
         + "assert 'chainer' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).returncode == 0
+
+
+def test_a_metric_is_one_entry_of_the_registry(tmp_path, monkeypatch):
+    scorer = Scorer("length", lambda references, candidates: np.array([len(c.split()) for c in candidates]))
+    monkeypatch.setitem(METRICS, "length", Metric("Length", scorer))
+    options = "--rows", "en", "--set", 'score.metrics=["cider", "length"]', "--out", tmp_path
+    result = run_cli("run", *TINY_TOKENS, *options)
+    assert result.code == 0 and "Length" in result.out, result.err
+    run = tmp_path / "artificial-tokens-demo"
+    lengths = [len(entry["caption"].split()) for entry in load(run / "rows/en/seed-0/test.en.json")]
+    assert cells_of(run)["en", "en", "length"]["ours"] == pytest.approx(np.mean(lengths))
+    assert run_cli("verify", run, "--data", tmp_path).code == 0

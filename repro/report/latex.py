@@ -19,6 +19,7 @@ IN_DEFAULT_FONTS = "ßøØæÆœŒłŁı±×↑↓†"
 ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 MAX_COLUMNS = 8  # with more, deviations go below their means
 ROWS_PER_PAGE = 32
+FIRST_LINE = "% Written by repro. Needs \\usepackage{booktabs}.\n"
 PREAMBLE = r"""\documentclass{article}
 \usepackage[landscape,margin=15mm]{geometry}
 \usepackage{booktabs}
@@ -108,7 +109,7 @@ def _to_input(table: Table, section: Section) -> str:
     status = f"On {table.data}. {comparability(table)}"
     if table.reasons:
         status += f" {'; '.join(table.reasons)}."
-    return "% Needs \\usepackage{booktabs}.\n" + _block(section, [*section.notes, status, *table.warnings])
+    return FIRST_LINE + _block(section, [*section.notes, status, *table.warnings])
 
 
 def table_to_input(table: Table) -> str:

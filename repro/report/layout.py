@@ -191,11 +191,15 @@ def _reasons(reasons: Sequence[str]) -> Section:
 
 
 def _signatures(table: Table) -> list[str]:
-    lines = [f"Signature, {c.language}: {c.signature}" for c in table.cells if c.signature]
-    lines += [
-        f"The second run's, {c.language}: {c.other_signature}" for c in table.cells if c.other_signature
-    ]
-    return list(dict.fromkeys(lines))
+    """Return each distinct signature. One that only a variant has is named for it."""
+    variants = {variant.row for variant in table.variants}
+    lines: dict[tuple[str, str, str], str] = {}
+    for cell in table.cells:
+        name = f"{cell.language}, {cell.row}" if cell.row in variants else cell.language
+        for title, signature in ("Signature", cell.signature), ("The second run's", cell.other_signature):
+            if signature:
+                lines.setdefault((title, cell.language, signature), f"{title}, {name}: {signature}")
+    return list(lines.values())
 
 
 def _each_cell(table: Table) -> Section:

@@ -62,11 +62,11 @@ def _setups(results: Results, folder: JobFolder) -> list[Setup]:
     """Return the setups under which a finished job was made, each once."""
     record = folder.record()
     summary = folder.summary()
-    assert summary
+    assert record and summary
     ops = [*(epoch.ops for epoch in folder.history()), summary.ops]
     setups = (
         Setup(each, "gpu" if attempt.hardware.gpu else "cpu", attempt.threads, attempt.precision)
-        for attempt in (record.attempts if record else results.attempts)
+        for attempt in record.attempts
         for each in ops
     )
     return list(dict.fromkeys(setups))

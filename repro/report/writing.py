@@ -12,7 +12,7 @@ from repro.progress import clock, log
 from repro.recipe import describe_value, flatten
 from repro.records import Record, validated
 from repro.report.formats import markdown_text, render
-from repro.report.latex import claims_to_input, table_to_input
+from repro.report.latex import FIRST_LINE, claims_to_input, table_to_input
 from repro.report.layout import MARKS, detail_sections, row_label, summary_sections
 from repro.report.wording import comparison_table, paper_data
 from repro.settings import without_paths
@@ -96,7 +96,11 @@ def write_report(run: RunFolder) -> Table:
     write_text(run.path / "table1.json", render(table, "json"))
     write_text(run.path / "table1.md", render(table, "markdown"))
     write_text(run.path / "table1.tex", table_to_input(table))
-    write_text(run.path / "claims.tex", claims_to_input(table))
+    claims = run.path / "claims.tex"
+    if not claims.exists() or claims.read_bytes().startswith(
+        FIRST_LINE.encode()
+    ):  # else it is the user's own
+        write_text(claims, claims_to_input(table))
     svgs = svg_plots(results, table)
     folder = run.path / "figures"
     if folder.is_symlink():

@@ -149,12 +149,10 @@ def copy_public_files(results: Results, copy: Path) -> None:
     )
     write_text(copy / "recipe.toml", tomli_w.dumps(without_paths(read_toml(run.path / "recipe.toml"))))
     for folder in results.jobs:
-        job = folder.record()
-        if job:
-            write_json(copy / folder.label / folder.record_file.name, known_fields(job))
+        if not (job := folder.record()):
+            continue
+        write_json(copy / folder.label / folder.record_file.name, known_fields(job))
         for path in folder.outputs():
-            listed = not job or path.name in job.outputs or path.name == "epochs.jsonl"
-            if listed and path != folder.model:
-                (copy / folder.label).mkdir(parents=True, exist_ok=True)
+            if path != folder.model and path.name in (*job.outputs, "epochs.jsonl"):
                 (copy / folder.label / path.name).write_bytes(path.read_bytes())  # job.json has its hash
     _refuse_paths(copy)

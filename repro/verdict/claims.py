@@ -214,7 +214,8 @@ def _is_requested(claim: Claim, evidence: Evidence) -> bool:
     return evidence.is_requested([claim.row, *claim.against], metrics)
 
 
-def judge_claims(evidence: Evidence, data: str) -> list[JudgedClaim]:
+def judge_claims(evidence: Evidence) -> list[JudgedClaim]:
+    data = evidence.results.record.data_name
     claims = []
     for claim in evidence.paper.claims:
         stated = claim.model_dump(include=set(type(claim).model_fields), exclude_unset=True)

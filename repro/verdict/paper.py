@@ -101,7 +101,6 @@ def against_paper(evidence: Evidence) -> Table:
     results = evidence.results
     paper = results.paper
     record = results.record
-    data = record.data_name or results.recipe.data.name
     cells = _cells(evidence)
     rows = dict.fromkeys((cell.row, cell.language) for cell in cells)
     models = [
@@ -113,7 +112,7 @@ def against_paper(evidence: Evidence) -> Table:
         format=FORMAT,
         name=record.name,
         paper=paper.title,
-        data=data,
+        data=record.data_name,
         scale=paper.scale,
         digits=paper.digits,
         comparable=not record.not_comparable,
@@ -123,7 +122,7 @@ def against_paper(evidence: Evidence) -> Table:
         seeds=record.seeds,
         rule=RULE,
         cells=cells,
-        claims=judge_claims(evidence, data),
+        claims=judge_claims(evidence),
         variants=judge_variants(evidence),
         models=[cell for cell in models if cell.ours is not None],
         diagnostics=[evidence.diagnostics[key] for key in rows if key in evidence.diagnostics],
