@@ -13,13 +13,11 @@ from typing import Any
 import numpy as np
 
 from repro.errors import InputError
-from repro.files import file_digest, read_json, read_text
-from repro.npz import read_npz
+from repro.files import file_digest, read_json, read_npz, read_text
 from repro.recipe import read_toml
 from repro.records import RESTORE, Value, validated
 from repro.settings import flatten, setting
-from repro.store.networks import shipped_network
-from repro.store.records import FORMAT, JobSummary, job_digest
+from repro.store.records import FORMAT, JobSummary, job_digest, shipped_network
 
 Document = dict[str, Any]
 NOT_FROM_PIP = ("repro", "python", "chainer")
