@@ -9,10 +9,11 @@ from html.parser import HTMLParser
 
 import pytest
 
+import repro
 from repro.report.latex import escape
 from repro.report.writing import write_report
 from repro.store.folder import RunFolder
-from tests.support import load, resealed, run_cli, save
+from tests.support import TINY_TOKENS, load, resealed, run_cli, save, sets
 
 NASTY = (
     "=1+1 <script>alert(1)</script> comparable & 50% | a_b $x^2$ \\end{document} [red]#~ größer 犬\n\x1b[2J"
@@ -213,6 +214,22 @@ def test_latex_compiles(nasty_run, tokens_run, tmp_path):
     inputs = (rf"\input{{{run}/{name}}}" for run in ("run", "tokens") for name in ("table1", "claims"))
     assert "Overfull" not in compiles(article("".join(inputs)), tmp_path)
     compiles(article(escape(" ".join(map(chr, [*range(0x500), *range(0x1E00, 0x2200)])))), tmp_path)
+
+
+def test_variants_stand_under_their_base_in_every_format(tokens_run, tmp_path):
+    run = shutil.copytree(tokens_run, tmp_path / tokens_run.name)
+    variant = sets("variants.greedy.of=en", "variants.greedy.decode.beam=1")
+    assert run_cli("run", *TINY_TOKENS, *variant, "--out", tmp_path).code == 0
+    for name, page in pages(run).items():
+        assert page.index("greedy") < page.rindex("En+Jp") and "decode.beam = 1" in page, name
+        assert "trains nothing" in page or name.endswith(".svg"), name
+    rows = [(row["row"], row["variant_of"], row["reported"]) for row in csv_rows(run)[4:11:5]]
+    assert rows == [("en", "", "0.651"), ("greedy", "en", "")]
+    (judged,) = load(run / "table1.json")["variants"]
+    assert judged.keys() >= {"row", "of", "language", "settings", "difference", "interval", "verdict"}
+    ciders = {cell["row"]: cell["ours"] for cell in repro.load_run(run).table if cell["metric"] == "cider"}
+    assert judged["difference"] == pytest.approx(ciders["greedy"] - ciders["en"])
+    assert "Overfull" not in compiles(article(rf"\input{{{run.name}/table1}}"), tmp_path)
 
 
 def test_the_report_is_one_file_without_scripts(nasty_run):

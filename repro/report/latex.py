@@ -8,7 +8,16 @@ from string import ascii_letters
 from pylatexenc.latexencode import unicode_to_latex
 
 from repro.files import printable
-from repro.report.layout import VARIANT, Row, Section, claim_numbers, sections, table_1, variant_findings
+from repro.report.layout import (
+    VARIANT,
+    Row,
+    Section,
+    claim_numbers,
+    first_reasons,
+    sections,
+    table_1,
+    variant_findings,
+)
 from repro.report.wording import comparability
 from repro.verdict.table import Table
 
@@ -71,19 +80,24 @@ def _cell(text: str, stacked: bool) -> str:
 
 def _tabular(section: Section, rows: Sequence[Row]) -> list[str]:
     """Return the lines of a table that fits a portrait page, as far as its columns allow."""
-    stacked = len(section.titles) > MAX_COLUMNS
-    columns = ["r" if section.is_numeric(title) else "l" for title in section.titles]
-    label = max(len(row[section.titles[0]]) for row in rows)
-    if stacked and label > 8:
-        columns[0] = r"p{0.14\linewidth}"
-    elif label > 24:
-        columns[0] = r"p{0.27\linewidth}"
+    count = len(section.titles)
+    stacked = count > MAX_COLUMNS
     lines = []
+    labels = []
     for row in rows:
-        cells = [_cell(text, stacked) for text in row.values()]
-        if columns[0].startswith("p"):
-            cells[0] = rf"\raggedright {cells[0]}"
+        label, *texts = row.values()
+        remark = ""
+        if label.startswith(VARIANT):  # what it changes gets a line of its own
+            label, _, remark = label.removesuffix(")").partition(" (")
+        labels.append(label)
+        cells = [rf"\raggedright {escape(label)}", *(_cell(text, stacked) for text in texts)]
         lines.append(" & ".join(cells) + r" \\")
+        if remark:
+            text = rf"\hspace*{{2em}}\scriptsize {escape(remark)}"
+            lines.append(rf"\multicolumn{{{count}}}{{@{{}}l}}{{{text}}} \\")
+    columns = ["r" if section.is_numeric(title) else "l" for title in section.titles]
+    if max(map(len, labels)) > (9 if stacked else 24):
+        columns[0] = rf"p{{{0.14 if stacked else 0.27 if count > 5 else 0.42}\linewidth}}"
     return [
         rf"\setlength{{\tabcolsep}}{{{2 if stacked else 4}pt}}%",
         rf"\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
@@ -105,16 +119,16 @@ def _block(section: Section, notes: Sequence[str]) -> str:
     return "\n".join([*lines, "}\n"])
 
 
-def _to_input(table: Table, section: Section) -> str:
+def _to_input(table: Table, section: Section, notes: Sequence[str] = ()) -> str:
     status = f"On {table.data}. {comparability(table)}"
-    if table.reasons:
-        status += f" {'; '.join(table.reasons)}."
-    return FIRST_LINE + _block(section, [*section.notes, status, *table.warnings])
+    return FIRST_LINE + _block(section, [*section.notes, status, *notes, *table.warnings])
 
 
 def table_to_input(table: Table) -> str:
     section = table_1(table)
-    return _to_input(table, section._replace(notes=[*section.notes, *variant_findings(table).notes]))
+    section = section._replace(notes=[*section.notes, *variant_findings(table).notes])
+    reasons = [f"{'; '.join(first_reasons(table))}."] if table.reasons else []
+    return _to_input(table, section, reasons)
 
 
 def claims_to_input(table: Table) -> str:

@@ -1,7 +1,7 @@
 """A table as sections of plain text, the answer first. Each format escapes and draws these."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -62,6 +62,12 @@ def row_label(table: Table, row: str, language: str) -> str:
     title = f"{VARIANT} {row}" if remarks else row_title(table, row)
     remarks += [d.problem for d in table.diagnostics if (d.row, d.language) == (row, language) and d.problem]
     return f"{title} ({'; '.join(remarks)})" if remarks else title
+
+
+def in_table_order(table: Table, rows: Iterable[str]) -> list[str]:
+    """Sort job names as the table does, with each variant after its base. Other models come first."""
+    order = list(dict.fromkeys(cell.row for cell in table.cells))
+    return sorted(set(rows), key=lambda row: (order.index(row) if row in order else -1, row))
 
 
 def _place(table: Table, row: str, language: str) -> Row:
@@ -184,6 +190,13 @@ def claim_numbers(table: Table) -> Section:
     if any(claim.share is not None for claim in claims):
         notes.append("A comparison's percentage is the first row's score as a share of the second's.")
     return Section(f"Each claim, on {table.data}", _tidy([_claim_row(table, c) for c in claims]), notes)
+
+
+def first_reasons(table: Table) -> list[str]:
+    """Return the first few reasons why the run is not comparable, and a count of the rest."""
+    if len(table.reasons) <= FEW_REASONS + 1:
+        return table.reasons
+    return [*table.reasons[:FEW_REASONS], f"and {len(table.reasons) - FEW_REASONS} more"]
 
 
 def _reasons(reasons: Sequence[str]) -> Section:
@@ -331,7 +344,4 @@ def sections(table: Table, details: bool = True) -> list[Section]:
         return _two_runs(table, details)
     if details:
         return summary_sections(table) + detail_sections(table)
-    reasons = table.reasons
-    if len(reasons) > FEW_REASONS + 1:
-        reasons = [*reasons[:FEW_REASONS], f"and {len(reasons) - FEW_REASONS} more"]
-    return summary_sections(table) + _filled(_reasons(reasons))
+    return summary_sections(table) + _filled(_reasons(first_reasons(table)))

@@ -14,8 +14,8 @@ from rich.text import Text
 
 from repro.files import printable
 from repro.report.drawing import our_style, save_figures
-from repro.report.layout import language_title, row_label
-from repro.report.plots import LINE, WIDTH, caption
+from repro.report.layout import in_table_order, language_title, row_label
+from repro.report.plots import LINE, OURS, WIDTH, caption
 from repro.store.figures import AttentionExample, Figures, Sample, jpeg_image
 from repro.verdict.table import Table
 
@@ -65,9 +65,11 @@ def sample_captions(table: Table, sample: Sample) -> list[tuple[str, str, str]]:
     found = []
     for language in languages:
         suffix = f", {language_title(table, language)}" if len(languages) > 1 else ""
-        for each in sample.captions:
-            if each.language == language:
-                found.append((row_label(table, each.row, language) + suffix, language, each.text))
+        texts = {each.row: each.text for each in sample.captions if each.language == language}
+        for row in in_table_order(table, texts):
+            is_multilingual = sum(each.row == row for each in sample.captions) > 1
+            label = row_label(table, row, language) + (suffix if is_multilingual else "")
+            found.append((label, language, texts[row]))
         if language in sample.references:
             found.append((f"Reference{suffix}", language, sample.references[language]))
     return found
@@ -76,9 +78,9 @@ def sample_captions(table: Table, sample: Sample) -> list[tuple[str, str, str]]:
 def _samples_figure(table: Table, samples: Sequence[Sample]) -> Figure:
     texts = [
         [
-            (line, weight)
+            (line, colour)
             for label, _, text in sample_captions(table, sample)
-            for part, weight in ((label, "bold"), (text, "normal"))
+            for part, colour in ((label, OURS), (text, "black"))
             for line in _lines(part, 44)
         ]
         for sample in samples
@@ -94,9 +96,9 @@ def _samples_figure(table: Table, samples: Sequence[Sample]) -> Figure:
     for sample, lines, height in zip(samples, texts, heights, strict=True):
         panel = figure.add_axes((0.05 / WIDTH, (top - PANEL) / total, PANEL / WIDTH, PANEL / total))
         _show(panel, jpeg_image(str(sample.thumbnail)), "\n".join(_lines(str(sample.image_id), 18)[:1]))
-        for index, (line, weight) in enumerate(lines):
+        for index, (line, colour) in enumerate(lines):
             y = (top - line_height * (index + 0.8)) / total
-            figure.text((PANEL + 0.2) / WIDTH, y, line, fontsize=8, fontweight=weight)
+            figure.text((PANEL + 0.2) / WIDTH, y, line, fontsize=8, color=colour)
         top -= height
     return figure
 

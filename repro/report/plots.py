@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from repro.files import printable
 from repro.metrics.registry import METRICS
-from repro.report.layout import language_title, row_label
+from repro.report.layout import in_table_order, language_title, row_label
 from repro.report.wording import interval_name, row_title, what_differs
 from repro.store.records import Epoch
 from repro.store.results import Results
@@ -28,10 +28,11 @@ LINE = 0.16  # the height of a line of text, in inches
 LABEL_WIDTH = 22  # characters
 
 
-def wrapped(text: str, width: int) -> str:
-    return "\n".join(
-        textwrap.fill(printable(line), width, break_on_hyphens=False) for line in text.split("\n")
-    )
+def _wrapped(text: str, width: int) -> str:
+    """Wrap each line of the text, but never inside "key = value"."""
+    lines = (printable(line).replace(" = ", "\xa0=\xa0") for line in text.split("\n"))
+    filled = (textwrap.fill(line, width, break_on_hyphens=False, break_long_words=False) for line in lines)
+    return "\n".join(filled).replace("\xa0", " ")
 
 
 def caption(table: Table) -> str:
@@ -41,7 +42,7 @@ def caption(table: Table) -> str:
         parts.append("not comparable with the paper")
     if table.changed_code:
         parts.append("made with changed code")
-    return wrapped(printable("; ".join(parts)), 58)
+    return _wrapped(printable("; ".join(parts)), 58)
 
 
 def _scaled(name: str, table: Table) -> str:
@@ -94,7 +95,7 @@ def scores_plot(table: Table) -> Figure | None:
             label += f", {language_title(table, language)}"
         if len(set(seeds.values())) > 1:
             label += ", 1 seed" if count == 1 else f", {count} seeds"
-        labels.append(wrapped(label, LABEL_WIDTH))
+        labels.append(_wrapped(label, LABEL_WIDTH))
 
     figure, panels = _figure(table, [_height(labels)] * len(metrics))
     for cell in cells:
@@ -132,7 +133,7 @@ def claims_plot(table: Table) -> Figure | None:
     """Plot the claims that are differences, those that are shares, and the variants, each in a panel."""
 
     def label(name: str, judged: Comparison) -> str:
-        return wrapped(f"{name}\n({judged.verdict})", LABEL_WIDTH)
+        return _wrapped(f"{name}\n({judged.verdict})", LABEL_WIDTH)
 
     def metric(comparisons: Iterable[Comparison]) -> str:
         return " or ".join(dict.fromkeys(METRICS[str(each.metric)].title for each in comparisons))
@@ -142,11 +143,11 @@ def claims_plot(table: Table) -> Figure | None:
     shares = {label(claim.text, claim): claim for claim in claims if claim.share is not None}
     variants = {}
     for variant in table.variants:
-        name = f"{variant.row} ({what_differs(variant)}) − {row_title(table, variant.of)}"
+        name = f"{variant.row} ({what_differs(variant)})\nagainst {row_title(table, variant.of)}"
         if len({each.language for each in table.variants}) > 1:
             name += f", {language_title(table, str(variant.language))}"
         if variant.interval:
-            variants[wrapped(name, LABEL_WIDTH)] = variant
+            variants[_wrapped(name, LABEL_WIDTH)] = variant
     groups = [group for group in (differences, shares, variants) if group]
     if not groups:
         return None
@@ -179,7 +180,8 @@ def claims_plot(table: Table) -> Figure | None:
 
 def curves_plot(results: Results, table: Table) -> Figure | None:
     """Plot validation CIDEr for each language, and then each training loss. Each seed is a line."""
-    histories = results.histories()
+    found = results.histories()
+    histories = {name: found[name] for name in in_table_order(table, found)}
     if not histories:
         return None
     paper = results.paper
@@ -192,7 +194,7 @@ def curves_plot(results: Results, table: Table) -> Figure | None:
     }
     languages = list(dict.fromkeys(language for each in tested.values() for language in each))
     losses = list(dict.fromkeys(loss for seeds in histories.values() for loss in seeds[0][0].losses))
-    labels = {name: wrapped(row_label(table, name, tested[name][0]), 28) for name in histories}
+    labels = {name: _wrapped(row_label(table, name, tested[name][0]), 28) for name in histories}
     legend_lines = sum(label.count("\n") + 1 for label in labels.values()) // 2 + 2
     figure, panels = _figure(table, [1.4] * (len(languages) + len(losses)), legend_lines)
     validation = dict(zip(languages, panels, strict=False))

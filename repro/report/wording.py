@@ -166,7 +166,7 @@ def _rows(table: Table, entries: Iterable[Diagnostics]) -> str:
 
 def _run_warnings(table: Table, diagnostics: Sequence[Diagnostics], changed_code: str | None) -> list[str]:
     """Return the warnings that matter beside another run too."""
-    warnings = [f"Changed code: {changed_code}."] if changed_code else []
+    warnings = [f"{changed_code[0].upper()}{changed_code[1:]}."] if changed_code else []
     for problem, symptom in SYMPTOMS.items():
         if rows := _rows(table, (entry for entry in diagnostics if entry.problem == problem)):
             warnings.append(f"{rows} {problem}: {symptom}. Such rows are not judged.")
