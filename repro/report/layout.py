@@ -1,7 +1,7 @@
 """A table as sections of plain text, the answer first. Each format escapes and draws these."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -62,6 +62,12 @@ def row_label(table: Table, row: str, language: str) -> str:
     title = f"{VARIANT} {row}" if remarks else row_title(table, row)
     remarks += [d.problem for d in table.diagnostics if (d.row, d.language) == (row, language) and d.problem]
     return f"{title} ({'; '.join(remarks)})" if remarks else title
+
+
+def in_table_order(table: Table, rows: Iterable[str]) -> list[str]:
+    """Sort job names as the table does, with each variant after its base. Other models come first."""
+    order = list(dict.fromkeys(cell.row for cell in table.cells))
+    return sorted(set(rows), key=lambda row: (order.index(row) if row in order else -1, row))
 
 
 def _place(table: Table, row: str, language: str) -> Row:
@@ -186,16 +192,27 @@ def claim_numbers(table: Table) -> Section:
     return Section(f"Each claim, on {table.data}", _tidy([_claim_row(table, c) for c in claims]), notes)
 
 
+def first_reasons(table: Table) -> list[str]:
+    """Return the first few reasons why the run is not comparable, and a count of the rest."""
+    if len(table.reasons) <= FEW_REASONS + 1:
+        return table.reasons
+    return [*table.reasons[:FEW_REASONS], f"and {len(table.reasons) - FEW_REASONS} more"]
+
+
 def _reasons(reasons: Sequence[str]) -> Section:
     return Section("Why it is not comparable", notes=reasons)
 
 
 def _signatures(table: Table) -> list[str]:
-    lines = [f"Signature, {c.language}: {c.signature}" for c in table.cells if c.signature]
-    lines += [
-        f"The second run's, {c.language}: {c.other_signature}" for c in table.cells if c.other_signature
-    ]
-    return list(dict.fromkeys(lines))
+    """Return each distinct signature. One that only a variant has is named for it."""
+    variants = {variant.row for variant in table.variants}
+    lines: dict[tuple[str, str, str], str] = {}
+    for cell in table.cells:
+        name = f"{cell.language}, {cell.row}" if cell.row in variants else cell.language
+        for title, signature in ("Signature", cell.signature), ("The second run's", cell.other_signature):
+            if signature:
+                lines.setdefault((title, cell.language, signature), f"{title}, {name}: {signature}")
+    return list(lines.values())
 
 
 def _each_cell(table: Table) -> Section:
@@ -327,7 +344,4 @@ def sections(table: Table, details: bool = True) -> list[Section]:
         return _two_runs(table, details)
     if details:
         return summary_sections(table) + detail_sections(table)
-    reasons = table.reasons
-    if len(reasons) > FEW_REASONS + 1:
-        reasons = [*reasons[:FEW_REASONS], f"and {len(reasons) - FEW_REASONS} more"]
-    return summary_sections(table) + _filled(_reasons(reasons))
+    return summary_sections(table) + _filled(_reasons(first_reasons(table)))
