@@ -335,3 +335,12 @@ def test_the_readme_names_a_job_that_no_command_makes_again(tokens_run, tmp_path
     run_cli("archive", run, "-o", tmp_path / "a.zip")
     readme = contents(tmp_path / "a.zip")["artificial-tokens-demo/README.md"].decode()
     assert "may differ" in readme and re.findall(r"\S+, seed \d", readme) == ["en, seed 0"]
+
+
+def test_the_readme_names_a_variant_that_its_base_would_bring_along(tokens_run, tmp_path, without_figures):
+    run = shutil.copytree(tokens_run, tmp_path / tokens_run.name)
+    variant = sets("variants.greedy.of=en", "variants.greedy.decode.beam=1")
+    assert run_cli("run", *TINY_TOKENS, *variant, "--ops", "stock", "--out", tmp_path).code == 0
+    run_cli("archive", run, "-o", tmp_path / "a.zip")
+    readme = contents(tmp_path / "a.zip")[f"{run.name}/README.md"].decode()
+    assert re.findall(r"\S+, seed \d", readme) == ["greedy, seed 0", "greedy, seed 1"]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import repro
@@ -87,20 +87,19 @@ def _reruns(results: Results) -> tuple[list[Rerun], list[str]]:
     for (seed, setup), rows in sorted(rows_of.items(), key=lambda item: item[0][0]):
         seeds_of.setdefault((setup, tuple(rows)), []).append(seed)
 
-    # A model or a base is made by the first command that needs it.
+    # A job is made by the first command that needs it. A row brings its variants, and a variant its base.
     bases = {line.row: line.of for line in results.paper.variants}
-    made_under: dict[tuple[str | None, int], Setup] = {}
+    made_under: dict[tuple[str, int], Setup] = {}
     reruns = []
     for (setup, names), seeds in seeds_of.items():
         reruns += [Rerun(setup, text, names) for text in seed_ranges(seeds)]
-        for name in [*names, *map(bases.get, names), *map(upstream.get, names)]:
-            for seed in seeds:
-                made_under.setdefault((name, seed), setup)
-    return reruns, [
-        f"{name}, seed {seed}"
-        for (name, seed), own in setups.items()
-        if own != [made_under.get((name, seed))]
-    ]
+        made = {*names, *(bases[name] for name in names if name in bases)}
+        made |= {variant for variant, base in bases.items() if base in names}
+        made |= {model for name in made if (model := upstream.get(name))}
+        for job in product(sorted(made), seeds):
+            made_under.setdefault(job, setup)
+    otherwise = (job for job, setup in made_under.items() if setups.get(job) != [setup])
+    return reruns, [f"{name}, seed {seed}" for name, seed in otherwise]
 
 
 def archive_readme(results: Results, table: Table, has_diff: bool) -> str:

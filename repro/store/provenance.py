@@ -44,7 +44,8 @@ def hardware(gpu_name: str | None) -> Hardware:
 def _blas() -> str | None:
     """The library, and the kernels that it chose for this processor. They set the rounding."""
     keys = "internal_api", "version", "architecture"
-    return next((" ".join(info[key] for key in keys if info.get(key)) for info in blas().info()), None)
+    numpys = (info for info in blas().info() if "scipy.libs" not in info["filepath"])  # SciPy brings its own
+    return next((" ".join(info[key] for key in keys if info.get(key)) for info in numpys), None)
 
 
 def precision() -> Literal["float32", "tf32"]:

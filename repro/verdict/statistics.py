@@ -11,7 +11,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from repro.metrics.registry import METRICS
 from repro.metrics.scoring import scores, weighted_score
@@ -84,10 +83,14 @@ class Variance(NamedTuple):
         return Variance(total, self.df * (total / self.value) ** 2 if self.value else math.inf)
 
     def quantile(self, probability: float) -> float:
+        from scipy.special import stdtrit  # slow to import, and most commands never need it
+
         return float(stdtrit(self.df, probability)) * math.sqrt(self.value)
 
     def p_value(self, difference: float) -> float:
         """Return the two-sided p-value."""
+        from scipy.special import stdtr
+
         if math.isclose(difference, 0, abs_tol=1e-12):
             return 1.0
         return 2 * float(stdtr(self.df, -abs(difference) / math.sqrt(self.value))) if self.value else 0.0
