@@ -13,7 +13,7 @@ import repro
 from repro.report.latex import escape
 from repro.report.writing import write_report
 from repro.store.folder import RunFolder
-from tests.support import TINY_TOKENS, load, resealed, run_cli, save, sets
+from tests.support import TINY_CYCLE, TINY_TOKENS, load, resealed, run_cli, save, sets
 
 NASTY = (
     "=1+1 <script>alert(1)</script> comparable & 50% | a_b $x^2$ \\end{document} [red]#~ größer 犬\n\x1b[2J"
@@ -230,6 +230,17 @@ def test_variants_stand_under_their_base_in_every_format(tokens_run, tmp_path):
     ciders = {cell["row"]: cell["ours"] for cell in repro.load_run(run).table if cell["metric"] == "cider"}
     assert judged["difference"] == pytest.approx(ciders["greedy"] - ciders["en"])
     assert "Overfull" not in compiles(article(rf"\input{{{run.name}/table1}}"), tmp_path)
+
+
+def test_a_trained_variant_joins_the_attention_figure_and_leaves_its_words(
+    cycle_run, tmp_path, without_figures
+):
+    run = shutil.copytree(cycle_run, tmp_path / cycle_run.name)
+    variant = sets("variants.heavy.of=cycle-attn+", "variants.heavy.cycle.weight=30")
+    assert run_cli("run", *TINY_CYCLE, *variant, "--out", tmp_path).code == 0
+    before, after = (load(each / "figures.json")["attention"] for each in (cycle_run, run))
+    assert [each["word"] for each in after] == [each["word"] for each in before]
+    assert after[0]["maps"].keys() - before[0]["maps"].keys() == {"heavy"}
 
 
 def test_the_report_is_one_file_without_scripts(nasty_run):

@@ -158,7 +158,10 @@ def variant_findings(table: Table) -> Section:
         if len({each.language for each in table.variants}) > 1:
             name += f" in {language_title(table, str(variant.language))}"
         findings.append(f"{name}. {variant.finding}")
-    return Section("Variants against their bases", notes=findings + _units(table, table.variants))
+    return Section(
+        "Variants against their bases",
+        notes=findings + _units(table, [each for each in table.variants if each.interval]),
+    )
 
 
 def _claim_row(table: Table, claim: JudgedClaim) -> Row:

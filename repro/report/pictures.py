@@ -104,12 +104,13 @@ def _samples_figure(table: Table, samples: Sequence[Sample]) -> Figure:
 
 
 def _attention_figure(table: Table, examples: Sequence[AttentionExample]) -> Figure:
-    columns = 1 + len(examples[0].maps)
+    columns = 3
+    rows = math.ceil((1 + len(examples[0].maps)) / columns)
     sentences = []
     for example in examples:
         words = [f"[{word}]" if index == example.word else word for index, word in enumerate(example.words)]
         sentences.append(_lines(" ".join(words), 58))
-    heights = [WIDTH / columns + LINE * (len(lines) + 2.5) for lines in sentences]
+    heights = [rows * (WIDTH / columns + 2.5 * LINE) + LINE * len(lines) for lines in sentences]
     title = f"{caption(table)}\nWhite is the attention for the word in brackets."
     figure = Figure((WIDTH, sum(heights) + LINE * (title.count("\n") + 2)))
     figure.suptitle(title, fontsize="medium")
@@ -117,10 +118,11 @@ def _attention_figure(table: Table, examples: Sequence[AttentionExample]) -> Fig
     for strip, example, lines in zip(strips, examples, sentences, strict=True):
         strip.suptitle("\n".join(lines), fontsize="medium", fontstyle="italic")
         image = jpeg_image(str(example.thumbnail))
-        first, *others = strip.subplots(1, columns)
-        _show(first, image, "\n")
-        for panel, (row, weights) in zip(others, example.maps.items(), strict=True):
-            label = _lines(row_label(table, row, example.language), 66 // columns)
+        _show(strip.add_subplot(rows, columns, 1), image)
+        for place, row in enumerate(in_table_order(table, example.maps), 2):
+            weights = example.maps[row]
+            panel = strip.add_subplot(rows, columns, place)
+            label = _lines(row_label(table, row, example.language).replace(" = ", "="), 22)
             _show(panel, overlay(image, weights), "\n".join([*label, f"peak {max(weights):.2f}"]))
     return figure
 

@@ -155,7 +155,7 @@ def _headline(table: Table) -> list[str]:
     claims = [claim for claim in table.claims if claim.kind == "comparison" and claim.requested]
     if claims:
         lines.append(_tally([claim.verdict for claim in claims], "comparison{s} from the paper"))
-    if all(cell.seeds < 2 for cell in table.cells):
+    if max(cell.seeds for cell in table.cells) == 1:
         lines.append(ONE_SEED)
     return lines
 

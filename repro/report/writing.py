@@ -13,7 +13,7 @@ from repro.recipe import describe_value, flatten
 from repro.records import Record, validated
 from repro.report.formats import markdown_text, render
 from repro.report.latex import FIRST_LINE, claims_to_input, table_to_input
-from repro.report.layout import MARKS, detail_sections, row_label, summary_sections
+from repro.report.layout import MARKS, detail_sections, in_table_order, row_label, summary_sections
 from repro.report.wording import comparison_table, paper_data
 from repro.settings import without_paths
 from repro.store.figures import jpeg_image, jpeg_text
@@ -77,6 +77,7 @@ def _html(results: Results, table: Table, svgs: Mapping[str, str]) -> str:
         figures=results.run.figures(),
         marks={mark: verdict for verdict, mark in MARKS.items()},
         row_label=row_label,
+        in_table_order=in_table_order,
         sample_captions=sample_captions,
         overlaid=lambda thumbnail, weights: jpeg_text(overlay(jpeg_image(thumbnail), weights)),
     )

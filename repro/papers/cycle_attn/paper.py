@@ -120,11 +120,13 @@ class CycleAttnPaper(Paper):
         """Fig. 3: where each model looks as it predicts one word of a German reference.
 
         The word is the known one whose attention has the lowest entropy, added up over the models. So it is
-        one that they locate, and neither model has more say in the choice.
+        one that they locate, and neither model has more say in the choice. Their variants have none.
         """
         pairs = ({row: model for row in rows if (model := load(row))} for rows in FIGURE_ROWS)
         if not (models := next(filter(None, pairs), None)):
             return []
+        of_these = (name for name, variant in recipe.variants.items() if variant.of in models)
+        variants = {name: model for name in of_these if (model := load(name))}
         language = recipe.data.languages[1]
         test = datasets[language].splits["test"]
         names = np.random.default_rng(0).permutation(list(test))[:FIGURE_IMAGES].tolist()
@@ -132,12 +134,12 @@ class CycleAttnPaper(Paper):
         grid = features(names)
         maps: dict[str, Array] = {
             row: model.attention_maps(grid, language, references, recipe.decode).regions
-            for row, model in models.items()
+            for row, model in (models | variants).items()
         }
         vocabulary = next(iter(models.values())).vocabularies["words"]
         examples = []
         for image, (name, words) in enumerate(zip(names, references, strict=True)):
-            entropies = sum(entropy(weights[image, : len(words)]) for weights in maps.values())
+            entropies = sum(entropy(maps[row][image, : len(words)]) for row in models)
             unknown = vocabulary.encode(words, "")[1:-1] == vocabulary.unknown
             word = int(np.where(unknown, np.inf, entropies).argmin())
             shown = {row: each[image, word].astype(float).round(5).tolist() for row, each in maps.items()}
