@@ -15,7 +15,7 @@ from repro.experiment.jobs import load_features
 from repro.experiment.plan import load_plan, open_experiment, recorded_experiment
 from repro.framework import CPU
 from repro.models.cycle_attn import Texts
-from repro.papers import load_recipe
+from repro.papers import load_recipe, new_task
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.cycle_attn.task import EnglishAidedTask, ImageTask
 from repro.papers.model_file import load_model
@@ -76,6 +76,51 @@ def test_the_cycle_distance_is_measured_for_rows_with_both_attentions(cycle_run)
     grid = load_features(plan, Backend(CPU))[list(german)]
     loss = model.network(grid, texts, np.random.default_rng(0))["cycle"]
     assert distances["cycle-attn"] == pytest.approx(float(loss.array), rel=1e-4)
+
+
+def test_the_controls_of_the_cycle_distance(cycle_run, monkeypatch):
+    """Image i's English attends to region i alone, and so does its German, by way of two English words."""
+
+    def attentions(self, images):
+        word_regions = np.repeat(np.eye(16)[: len(images), None], 2, axis=1)
+        over_words = np.full((len(images), 4, 2), 0.5)
+        over_words[:, 3] = 0  # padding
+        return [over_words @ word_regions, over_words, word_regions]
+
+    monkeypatch.setattr(EnglishAidedTask, "_attentions", attentions)
+    plan = load_plan(recorded_experiment(RunFolder(cycle_run), cycle_run))
+    task = new_task(plan.jobs[-1], plan.corpus.datasets, load_features(plan, Backend(CPU)))
+    expected = {
+        "cycle": 0,
+        "cycle_uniform": np.sqrt(3 * 15 / 16),
+        "cycle_other_image": np.sqrt(3 * 2),
+        "entropy_regions": 0,
+        "entropy_words": np.log(2),
+        "entropy_english": 0,
+    }
+    assert task.test_losses() == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_figure_shows_the_word_that_both_models_locate_best(cycle_run):
+    plan = load_plan(recorded_experiment(RunFolder(cycle_run), cycle_run))
+    features = load_features(plan, Backend(CPU))
+    models = {
+        row: load_model(cycle_run / f"rows/{row}/seed-0/model.npz", Backend(CPU)).captioner
+        for row in ("dual-attn+", "cycle-attn+")
+    }
+    examples = load(cycle_run / "figures.json")["attention"]
+    assert len(examples) == 3
+    for example in examples:
+        inputs = features[[example["image"]]], "de", [example["words"]], plan.recipe.decode
+        maps = np.array([model.attention_maps(*inputs).regions[0, :-1] for model in models.values()])
+        entropies = -(maps * np.log(maps)).sum(axis=(0, 2))
+        known = [
+            i
+            for i, word in enumerate(example["words"])
+            if word in models["dual-attn+"].vocabularies["words"].words
+        ]
+        assert example["maps"].keys() == models.keys() and example["word"] > 0
+        assert entropies[example["word"]] == pytest.approx(min(entropies[i] for i in known if i), abs=1e-5)
 
 
 def test_more_epochs_rows_and_seeds_equal_one_longer_run(tokens_run, tmp_path):

@@ -120,7 +120,8 @@ class CycleAttnPaper(Paper):
         """Fig. 3: where each model looks as it predicts one word of a German reference.
 
         The word is the known one whose attention has the lowest entropy, added up over the models. So it is
-        one that they locate, and neither model has more say in the choice. Their variants have none.
+        one that they locate, and neither model has more say in the choice. The first word is passed over,
+        since its attention comes before any word is read. Their variants have none.
         """
         pairs = ({row: model for row in rows if (model := load(row))} for rows in FIGURE_ROWS)
         if not (models := next(filter(None, pairs), None)):
@@ -140,8 +141,9 @@ class CycleAttnPaper(Paper):
         examples = []
         for image, (name, words) in enumerate(zip(names, references, strict=True)):
             entropies = sum(entropy(maps[row][image, : len(words)]) for row in models)
-            unknown = vocabulary.encode(words, "")[1:-1] == vocabulary.unknown
-            word = int(np.where(unknown, np.inf, entropies).argmin())
+            passed_over = vocabulary.encode(words, "")[1:-1] == vocabulary.unknown
+            passed_over[0] = True
+            word = int(np.where(passed_over, np.inf, entropies).argmin())
             shown = {row: each[image, word].astype(float).round(5).tolist() for row, each in maps.items()}
             examples.append(
                 AttentionExample(
