@@ -148,7 +148,11 @@ def test_unsegmented_text_is_known_by_its_script_and_not_by_its_length():
 def test_the_2017_slip_is_kept_for_english_and_japanese_alone():
     files = "markers-and-accents", "pt-refs.json", "pt-wrong.json", *ORIGINAL
     assert score_case(*files, "--lang", "pt").json()["cider"] < 3
-    as_english = score_case(*files)
+    score_case(*files).refuses("ã", "--lang")
+    assert score_case(*files, "--as-is").json()["cider"] == pytest.approx(10)
+    with pytest.raises(repro.InputError, match="--lang"):
+        cider(TEXTS, ["um cão na praia", "duas cabras"])
+    as_english = score_case(*files, "--lang", "en")
     assert as_english.json()["cider"] == pytest.approx(10)
     assert "ã" in as_english.err
 

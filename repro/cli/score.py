@@ -11,7 +11,7 @@ def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("references", type=user_path, metavar="REFERENCES.json")
     add("results", type=user_path, metavar="RESULTS.json")
-    add("--lang", default="en", metavar="L", help="default: en")
+    add("--lang", metavar="L", help="default: en")
     add("--protocol", default="coco", metavar="P", help="coco (default), original (the 2017 code's) or plain")
     add(
         "--tokenizer",

@@ -46,8 +46,10 @@ def _letters(text: str) -> set[str]:
     return {letter for letter in folded if not letter.isascii() and unicodedata.category(letter)[0] in "LM"}
 
 
-def check_letters(before: Sequence[str], after: Sequence[str], protocol: str, what: str) -> list[str]:
-    """Return a warning if cleaning has deleted letters, or refuse a script that the PTB tokenizer mangles."""
+def check_letters(
+    before: Sequence[str], after: Sequence[str], protocol: str, language: str | None, what: str
+) -> list[str]:
+    """Return a warning if cleaning has deleted letters, or refuse where that may make the score wrong."""
     changed = ((old, new) for old, new in zip(before, after, strict=True) if not old.isascii())
     losses = [lost for old, new in changed if (lost := _letters(old) - _letters(new))]
     if not losses:
@@ -55,7 +57,10 @@ def check_letters(before: Sequence[str], after: Sequence[str], protocol: str, wh
     letters = " ".join(sorted(set[str]().union(*losses))[:MOST_LETTERS_SHOWN])
     finding = f"the {protocol} protocol deletes letters or marks from {len(losses):,} {what}: {letters}"
     if protocol == "original":
-        return [f"{finding}. It does so for English and Japanese alone, as the 2017 code does"]
+        finding += ". It does so for English and Japanese alone, as the 2017 code does"
+        if language is None:
+            raise InputError(f"{finding}. Name the captions' language with --lang.")
+        return [finding]
     if len(losses) > RARE * len(before):
         raise InputError(f"{finding}. Take the protocol original or plain, which keep them.")
     return [finding]
@@ -67,7 +72,7 @@ def _check_references(key: str, data: Dataset, recipe: Recipe) -> list[str]:
     if "meteor" in recipe.score.metrics:
         refuse_too_long(before)
     after = clean(before, recipe.score.protocol, data.language)
-    warnings = check_letters(before, after, recipe.score.protocol, f"{key} test references")
+    warnings = check_letters(before, after, recipe.score.protocol, data.language, f"{key} test references")
     emptied = [old for old, new in zip(before, after, strict=True) if not new.strip()]
     by_image = zip(data.image_ids("test"), references, strict=True)
     refuse_any(

@@ -117,13 +117,13 @@ def _tokenised(texts: Texts, tokenizer: str, results_are_tokens: bool) -> Texts:
     return Texts(references, [result_tokens(text) for text in texts.candidates])
 
 
-def _cleaned(texts: Texts, protocol: str, language: str, as_is: bool) -> Texts:
+def _cleaned(texts: Texts, protocol: str, language: str | None, as_is: bool) -> Texts:
     """Clean both sides, and drop the references of which nothing is left."""
     before = [*_flat(texts.references), *texts.candidates]
-    after = clean(before, protocol, "en" if as_is else language)
+    after = clean(before, protocol, "en" if as_is or language is None else language)
     if not as_is:
         with advising(AS_IS):
-            for warning in check_letters(before, after, protocol, "captions"):
+            for warning in check_letters(before, after, protocol, language, "captions"):
                 log.warning(f"{warning}.")
     stream = iter(after)
     references = [[text for text in islice(stream, len(each)) if text.strip()] for each in texts.references]
@@ -146,7 +146,7 @@ def score(
     references: Captions,
     results: Captions,
     *,
-    language: str = "en",
+    language: str | None = None,
     protocol: str = "coco",
     tokenizer: str | None = None,
     metrics: Sequence[str] | None = None,
@@ -160,7 +160,7 @@ def score(
     """
     protocol = PROTOCOLS_BY_SIGNATURE.get(protocol, protocol)
     _refuse_unknown("protocol", protocol, get_args(settings.Protocol))
-    chosen = tokenizer_name(tokenizer or _default_tokenizer(protocol, language, as_is))
+    chosen = tokenizer_name(tokenizer or _default_tokenizer(protocol, language or "en", as_is))
     _refuse_unknown("tokenizer", chosen, [*TOKENIZERS, "none"])
     metrics = metrics or [
         name for name, metric in METRICS.items() if protocol == "coco" or not metric.scorer.java_bytes
@@ -171,7 +171,7 @@ def score(
     ids, raw = _read(references, results, subset)
     texts = raw
     if not as_is:
-        texts = _mapped(lambda text: normalise(text, language), raw)
+        texts = _mapped(lambda text: normalise(text, language or "en"), raw)
         with advising(AS_IS):
             _refuse_artefacts(texts, protocol, chosen)
 
