@@ -1,101 +1,47 @@
 """`repro doctor`: the checks that come before a run, with each result shown."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Generator, Iterator, Sequence
 
 from repro.backend import Backend
-from repro.cli.options import CHECK_FAILED, RECIPES, add_run_options, show
+from repro.cli.options import CHECK_FAILED, RECIPES, add_run_options
 from repro.cli.run import load_recipes
 from repro.errors import InputError
-from repro.experiment.estimate import Estimate, estimate, plan_without_data, with_downloads
+from repro.experiment.estimate import Estimate, estimate
 from repro.experiment.execution import Execution
-from repro.experiment.fetch import find_missing, weights_to_download
-from repro.experiment.plan import Experiment, Plan, load_plan, open_experiment
-from repro.experiment.preflight import (
-    Finding,
-    attempt,
-    check_plan,
-    check_resources,
-    check_scorer,
-    check_weights,
-    describe_device,
-    describe_times,
-    refuse_foreign_folder,
-)
+from repro.experiment.fetch import find_missing
+from repro.experiment.plan import Experiment, open_experiment
+from repro.experiment.preflight import Checks, check_files, check_resources, describe_device, rounded_time
 from repro.experiment.self_check import choose_backend, run_checks
 from repro.framework import CPU, Device, choose_device, gpu_number
 from repro.metrics.java import check_java
 from repro.progress import log
 from repro.store.folder import RunFolder
-from repro.vision.weights import locate_weights
 
 
-def _weights_before_the_data(experiment: Experiment) -> str:
-    vision = experiment.recipe.vision
-    if weights_to_download(experiment):
-        return f"not checked: {vision.weights} will be downloaded after the data"
-    return check_weights(vision, None if vision.features else locate_weights(vision.weights, experiment.data))
-
-
-def _examine_files(experiment: Experiment) -> Generator[Finding, None, Plan | None]:
-    """Yield the findings. Return a plan to estimate, if only one of made-up data."""
-    java = check_scorer(experiment)
-    yield from java
-    missing = None
+def _examine(experiment: Experiment, device: Device | None, ops: str, checks: Checks) -> Estimate | None:
+    """Check one recipe, and estimate its run. `device` is None if the one asked for cannot be used."""
     try:
-        if missing := find_missing(experiment, mirror=False):
-            yield Finding("data", missing.summary(experiment.data), ok=False)
-            yield attempt("weights", lambda: _weights_before_the_data(experiment))
-            return plan_without_data(experiment)
-        plan = load_plan(experiment)
+        missing = find_missing(experiment, mirror=False)
+        plan = check_files(experiment, checks, missing)
     except InputError as error:
-        if not missing:
-            yield Finding("data", str(error), ok=False)
+        checks.note("data", str(error), ok=False)
         return None
-    findings = list(check_plan(plan, with_text=all(finding.ok for finding in java)))
-    yield from findings
-    return plan if all(finding.ok for finding in findings) else None
-
-
-def _examine(
-    experiment: Experiment, device: Device | None, execution: Execution, estimates: list[Estimate]
-) -> Iterator[Finding]:
-    """Yield the findings, and add to `estimates`. `device` is None if the one asked for cannot be used."""
-    plan = yield from _examine_files(experiment)
     if not plan:
-        return
+        return None
     backend = Backend(device or CPU)
-    if device and execution.ops != "stock":
+    if device and ops != "stock":
         try:
-            checks = run_checks(plan, plan.jobs, with_images=bool(plan.inputs))
-            backend = choose_backend("fused", device, checks)
+            backend = choose_backend("fused", device, run_checks(plan, plan.jobs, with_images=not missing))
         except InputError as error:
-            yield Finding("ops", str(error), ok=False)
+            checks.note("ops", str(error), ok=False)
         if backend.self_check:
-            yield Finding("ops", backend.self_check.detail)
+            checks.note("ops", backend.self_check.detail)
     timed = device is not None and device.works()
-    estimates.append(with_downloads(estimate(plan, backend, execution, timed), experiment))
+    found = estimate(plan, backend, Execution(), timed)
     if timed:
-        yield Finding(f"{len(plan.seeds)} seed(s)", describe_times(estimates[-1]) or "nothing is left to do")
-
-
-def diagnose(experiments: Sequence[Experiment], execution: Execution) -> Iterator[Finding]:
-    gpu_number(execution.device)  # a misspelling is bad input, and no failed check
-    found = attempt("device", lambda: describe_device(choose_device(execution.device)))
-    yield found
-    device = choose_device(execution.device) if found.ok else None
-    estimates: list[Estimate] = []
-    for experiment in experiments:
-        for finding in _examine(experiment, device, execution, estimates):
-            yield finding._replace(topic=f"{experiment.recipe.name}, {finding.topic}")
-    if not experiments:
-        yield attempt("java", check_java)
-        log.info("`repro doctor all --seeds 3` adds the download, disk, memory and time for both papers.")
-    elif estimates:
-        every = len(estimates) == len(experiments)
-        scope = "in all" if every else f"for {len(estimates)} of the {len(experiments)} recipes"
-        for finding in check_resources(estimates, jobs=1, timed=bool(device and device.works())):
-            yield finding._replace(topic=f"{scope}, {finding.topic}")
+        times = ", ".join(f"{name} {rounded_time(seconds)}" for name, seconds in found.seconds.items())
+        checks.note(f"{len(plan.seeds)} seed(s)", times or "nothing is left to do")
+    return found
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -104,9 +50,26 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    gpu_number(arguments.device)  # a misspelling is bad input, and no failed check
     experiments = []
     for recipe in load_recipes(arguments):
         run = RunFolder(arguments.out / recipe.name)
-        refuse_foreign_folder(run)
+        run.refuse_if_foreign()
         experiments.append(open_experiment(recipe, arguments.data, run, arguments.seeds))
-    return 0 if show(diagnose(experiments, Execution(arguments.device, arguments.ops))) else CHECK_FAILED
+
+    checks = Checks(prints=True)
+    has_device = checks.run("device", lambda: describe_device(choose_device(arguments.device)))
+    device = choose_device(arguments.device) if has_device else None
+    estimates = []
+    for experiment in experiments:
+        checks.scope = experiment.recipe.name
+        if found := _examine(experiment, device, arguments.ops, checks):
+            estimates.append(found)
+    if not experiments:
+        checks.run("java", check_java)
+        log.info("`repro doctor all --seeds 3` adds the download, disk, memory and time for both papers.")
+    elif estimates:
+        every = len(estimates) == len(experiments)
+        checks.scope = "in all" if every else f"for {len(estimates)} of the {len(experiments)} recipes"
+        check_resources(estimates, checks, jobs=1, timed=bool(device and device.works()))
+    return CHECK_FAILED if checks.problems else 0

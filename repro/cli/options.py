@@ -2,7 +2,7 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from repro.files import json_text, printable
@@ -97,12 +97,3 @@ def fail(problems: Sequence[str]) -> int:
     for problem in problems:
         console.print(f"failed: {printable(problem)}")
     return CHECK_FAILED if problems else 0
-
-
-def show(findings: Iterable[tuple[str, str, bool]]) -> bool:
-    """Return whether all are well."""
-    healthy = True
-    for topic, text, ok in findings:
-        print(f"{'ok' if ok else 'FAILED':6}  {topic}: " + text.replace("\n", "\n" + " " * 8))
-        healthy = healthy and ok
-    return healthy

@@ -2,19 +2,19 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from repro.cli.archive import write_archive
-from repro.cli.options import RECIPES, add_download_options, add_run_options, count, fail, overrides, show
+from repro.cli.options import RECIPES, add_download_options, add_run_options, count, fail, overrides
 from repro.cli.verify import rescoring_problems, verify_run
 from repro.errors import InputError
-from repro.experiment.estimate import estimate, plan_without_data, with_downloads
+from repro.experiment.estimate import estimate, plan_without_data
 from repro.experiment.execution import Execution
 from repro.experiment.fetch import Consent, find_missing
 from repro.experiment.plan import Experiment, load_plan, open_experiment
-from repro.experiment.preflight import Finding, check_resources
+from repro.experiment.preflight import Checks, check_resources
 from repro.experiment.run import run
 from repro.experiment.self_check import recorded_backend
 from repro.experiment.slurm import check_slurm, sbatch_options
@@ -66,21 +66,20 @@ def _archive_and_verify(trial: RunFolder, recipe: Recipe, data: Path) -> list[st
     return problems
 
 
-def _estimate_whole(
-    wholes: Sequence[Experiment], trials: Sequence[RunFolder], execution: Execution
-) -> Iterator[Finding]:
+def _estimate_whole(wholes: Sequence[Experiment], trials: Sequence[RunFolder], execution: Execution) -> None:
     """Estimate the whole runs, on the device and with the operations that their trials had."""
     device = choose_device(execution.device) if execution.local else CPU
+    checks = Checks(prints=True)
     estimates = []
     for whole, trial in zip(wholes, trials, strict=True):
         try:
             plan = plan_without_data(whole) if find_missing(whole, mirror=True) else load_plan(whole)
         except InputError as error:
-            yield Finding(f"{whole.recipe.name}, data", str(error), ok=False)
+            checks.note(f"{whole.recipe.name}, data", str(error), ok=False)
             return
         backend = recorded_backend(trial.record().ops, device)
-        estimates.append(with_downloads(estimate(plan, backend, execution, execution.local), whole))
-    yield from check_resources(estimates, execution.jobs, execution.local)
+        estimates.append(estimate(plan, backend, execution))
+    check_resources(estimates, checks, execution.jobs, execution.local)
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -98,7 +97,8 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    recipes, data, out = load_recipes(arguments), arguments.data, arguments.out
+    recipes = load_recipes(arguments)
+    data, out, seeds = arguments.data, arguments.out, arguments.seeds
     gpu_number(arguments.device)  # refuses a misspelling, under --slurm too
     slurm = None if arguments.slurm is None else sbatch_options(arguments.slurm)
     if slurm:
@@ -106,17 +106,12 @@ def main(arguments: Namespace) -> int:
     execution = Execution(arguments.device, arguments.ops, arguments.jobs, slurm)
     consent = Consent(arguments.yes, arguments.flickr_mirror, arguments.accept_checksum)
     if arguments.trial:
-        wholes = [
-            open_experiment(each, data, RunFolder(out / each.name), arguments.seeds) for each in recipes
-        ]
-        runs = run(
-            list(map(_trial_recipe, recipes)), data, out, [0], execution, consent, arguments.argv, trial=True
-        )
-    else:
-        runs = run(recipes, data, out, arguments.seeds, execution, consent, arguments.argv)
+        wholes = [open_experiment(each, data, RunFolder(out / each.name), seeds) for each in recipes]
+        recipes = [_trial_recipe(recipe) for recipe in recipes]
+        seeds = [0]
 
     folders, failures = [], []
-    for folder, table in runs:
+    for folder, table in run(recipes, data, out, seeds, execution, consent, arguments.argv, arguments.trial):
         print(render(table, "text"))
         log.info(f"the report is {folder.path / 'report.html'}\n")
         folders.append(folder)
@@ -127,7 +122,7 @@ def main(arguments: Namespace) -> int:
             failures += _archive_and_verify(folder, recipe, data)
         if not failures:
             print(AFTER_THE_TRIAL.format(seeds=max(len(whole.seeds) for whole in wholes)))
-            show(_estimate_whole(wholes, folders, execution))
+            _estimate_whole(wholes, folders, execution)
     elif all(recipe.data.scenes for recipe in recipes):
         print(AFTER_THE_DEMO)
     return fail(failures)

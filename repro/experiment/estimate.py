@@ -115,8 +115,9 @@ def _expected_share(device: Device, request: str, workers: int) -> Device:
     return replace(device, memory=cuda.cupy.cuda.runtime.memGetInfo()[0] // sharing)
 
 
-def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool) -> Estimate:
-    """`timed` is false where this machine's speed says nothing, since others will do the work."""
+def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool = True) -> Estimate:
+    """Estimate the rest of the run. Nothing is timed if other machines will do the work."""
+    timed = timed and execution.local
     unfinished, vision = plan.unfinished(), plan.recipe.vision
     share = _expected_share(backend.device, execution.device, min(execution.jobs, len(unfinished)))
     backend = replace(backend, device=share)
@@ -147,6 +148,9 @@ def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool) ->
             found.seconds[name] += (0 if done else first) + later * (job.recipe.train.epochs - max(done, 1))
     run_bytes += found.working_bytes // 2  # a checkpoint is there twice while it is replaced
     found.disk = [(cache_folder(), grid.nbytes * images), (plan.run.path, run_bytes)]
+    if not plan.inputs:  # its data is not all here. Flickr30K is as large from its publisher as from a mirror
+        found.download_bytes = find_missing(plan, mirror=True).size + weights_to_download(plan)
+        found.disk.append((plan.data, found.download_bytes))
     return found
 
 
@@ -176,10 +180,3 @@ def plan_without_data(experiment: Experiment, corpus: Corpus | None = None) -> P
         networks={},
         stores=feature_stores(recipe.vision, "unknown"),
     )
-
-
-def with_downloads(found: Estimate, experiment: Experiment) -> Estimate:
-    """Add what the experiment has still to download. Flickr30K is as large from its publisher."""
-    if size := find_missing(experiment, mirror=True).size + weights_to_download(experiment):
-        return replace(found, download_bytes=size, disk=[*found.disk, (experiment.data, size)])
-    return found

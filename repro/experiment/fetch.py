@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock
 
-from repro.data.download import Download, Downloader, ImageSet, read_sources
+from repro.data.download import Download, Downloader, read_sources
 from repro.data.images import ImageFiles
 from repro.data.selection import TRIAL_IMAGES
 from repro.errors import InputError, refuse_any
@@ -22,18 +21,11 @@ from repro.vision.weights import ARCHITECTURES, cached_from_hub, local_weights
 MOST_NAMED = 6
 
 
-class LaterImages(NamedTuple):
-    """Those whose names will be known once the captions are here."""
-
-    folder: str
-    source: ImageSet
-    number: int
-
-
 @dataclass
 class Missing:
     downloads: list[Download] = field(default_factory=list)
-    later: LaterImages | None = None
+    later: str = ""  # the images whose names will be known once the captions are here
+    later_bytes: int = 0
     terms: str | None = None
     by_hand: list[str] = field(default_factory=list)
 
@@ -44,26 +36,26 @@ class Missing:
         return Missing(
             list(dict.fromkeys(self.downloads + other.downloads)),
             self.later or other.later,
+            self.later_bytes or other.later_bytes,
             self.terms or other.terms,
             list(dict.fromkeys(self.by_hand + other.by_hand)),
         )
 
     @property
     def size(self) -> int:
-        later = self.later.number * self.later.source.mean_bytes if self.later else 0
-        return later + sum(download.size for download in self.downloads)
+        return self.later_bytes + sum(download.size for download in self.downloads)
 
     def summary(self, root: Path) -> str:
         """Say what is missing in a line or two, without the addresses."""
         names = [download.target.name for download in self.downloads]
         parts = names if len(names) <= MOST_NAMED else [f"{len(names):,} files, such as {names[0]}"]
-        parts += [f"{self.later.number:,} images of {self.later.folder}"] if self.later else []
+        parts += ["the images"] if self.later else []
         offer = [f"{root} lacks {', '.join(parts)}. `repro fetch RECIPE` gets them."] if parts else []
         return "\n".join(
             [*offer, *(f"Put there yourself: {line}." for line in self.by_hand), self.terms or ""]
         ).strip()
 
-    def lines(self, root: Path) -> list[str]:
+    def lines(self) -> list[str]:
         """Say what to put where. Many small files of one folder take one line."""
         folders: dict[Path, list[Download]] = {}
         for download in self.downloads:
@@ -74,10 +66,7 @@ class Missing:
             lines += [f"{d.target} ({size_text(d.size)}), from {d.url}" for d in named]
             if named != downloads:
                 lines.append(f"and {len(downloads) - len(named):,} more such files in {folder}")
-        if self.later:
-            name, source, number = self.later
-            lines.append(f"{root / name}: up to {number:,} images, from {source.each}")
-        return lines + self.by_hand
+        return lines + ([self.later] if self.later else []) + self.by_hand
 
 
 def weights_to_download(experiment: Experiment) -> int:
@@ -130,9 +119,9 @@ def find_missing(experiment: Experiment, mirror: bool) -> Missing:
     if source.each and (few or len(images) > source.needed / 2):
         if names is None:
             most = sum(TRIAL_IMAGES.values()) * len(experiment.dataset_keys)
-            missing.later = LaterImages(
-                data.image_folder, source, most if experiment.trial else source.needed
-            )
+            number = most if experiment.trial else source.needed
+            missing.later = f"{images.place}: up to {number:,} images, from {source.each}"
+            missing.later_bytes = number * source.mean_bytes
         for name in names or ():
             if Path(name).name == name and name.startswith(source.prefix):  # the names come from a file
                 missing.downloads.append(Download(source.each + name, images.place / name, source.mean_bytes))
@@ -164,7 +153,7 @@ def _ask(missing: Missing, experiments: Sequence[Experiment], consent: Consent) 
     root = experiments[0].data_folder().root
     names = " and ".join(experiment.recipe.name for experiment in experiments)
     weights = dict.fromkeys(line for experiment in experiments for line in _weights_line(experiment))
-    lines = [*missing.lines(root), *weights]
+    lines = [*missing.lines(), *weights]
     heading = f"{names} {'lack' if experiments[1:] else 'lacks'} these files"
     terms = f"{missing.terms}\n" if missing.terms else ""
     if missing.by_hand and (not consent.yes or not missing.downloads):
@@ -203,7 +192,7 @@ def _download(experiment: Experiment, consent: Consent) -> None:
         if problems or set(left.downloads) & set(missing.downloads):
             problems = problems or ["a file is there, but does not hold what it should: delete it"]
             advice = "The same command goes on from here. Or put these files there yourself:"
-            lines = [advice, *left.lines(root), *_weights_line(experiment)]
+            lines = [advice, *left.lines(), *_weights_line(experiment)]
             refuse_any(problems, "some downloads failed", "\n  ".join(lines))
         log.info(f"downloaded {len(wanted):,} files into {root}")
 

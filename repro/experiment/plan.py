@@ -75,6 +75,9 @@ class Experiment:
         listed = SplitFile(folder.require(recipe.split.file)) if recipe.split.file else None
         selection = Selection(images if recipe.data.images == "present" else None, listed, self.trial)
         corpus = self.paper.read(recipe, self.dataset_keys, CorpusSource(folder, selection, tokenizers))
+        for key, data in corpus.datasets.items():
+            if data.skipped:
+                corpus.notes.append(f"{key}: {data.skipped:,} captions are empty after cleaning, and skipped")
         if self.trial:
             corpus.not_the_papers.insert(0, "this is a trial, on a few of the images")
         elif listed:

@@ -1,57 +1,72 @@
 """Checks a run's jobs and files, and the machine. `repro doctor` prints this, and `run` does it first."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
 from repro.errors import InputError, advising, refuse_any
-from repro.experiment.estimate import INTERPRETER_BYTES, Estimate
+from repro.experiment.estimate import INTERPRETER_BYTES, Estimate, plan_without_data
 from repro.experiment.execution import Execution
-from repro.experiment.plan import Experiment, Plan, chosen_jobs
+from repro.experiment.fetch import Missing, weights_to_download
+from repro.experiment.plan import Experiment, Plan, chosen_jobs, load_plan
 from repro.experiment.scoring import finished_tests
 from repro.files import free_disk, nearest_existing
 from repro.framework import CPU, Device, chainer
 from repro.metrics.cleaning import check_datasets
 from repro.metrics.java import check_java
 from repro.metrics.scoring import needs_java
+from repro.papers.base import Corpus
 from repro.progress import log, size_text
-from repro.settings import Vision
+from repro.report.formats import section_as_text
+from repro.report.layout import data_checks
 from repro.store.extension import extension_of
-from repro.store.folder import EXTENSION, JOB_KINDS, RunFolder, public_name
+from repro.store.folder import EXTENSION, public_name
 from repro.store.job_checks import job_problems, refuse_jobs
 from repro.store.provenance import usable_cores
 from repro.vision.extraction import check_images
 from repro.vision.placement import warn_if_uncached
-from repro.vision.weights import load_weights
+from repro.vision.weights import load_weights, locate_weights
 
 SECONDS_WATCHED = 0.25
 
 
-class Finding(NamedTuple):
-    topic: str
-    text: str
-    ok: bool = True
+@dataclass
+class Checks:
+    """Takes the results of checks. A run logs them and refuses those that fail, and `doctor` prints all."""
 
+    prints: bool = False
+    scope: str = ""  # goes before each topic
+    problems: list[str] = field(default_factory=list)
 
-def attempt(topic: str, check: Callable[[], str]) -> Finding:
-    try:
-        return Finding(topic, check())
-    except InputError as error:
-        return Finding(topic, str(error), ok=False)
+    def note(self, topic: str, text: str, ok: bool = True) -> None:
+        line = f"{self.scope}, {topic}: {text}".removeprefix(", ")
+        if not ok:
+            self.problems.append(text)
+        if self.prints:
+            print(f"{'ok' if ok else 'FAILED':6}  " + line.replace("\n", "\n" + " " * 8))
+        elif ok:
+            log.info(line)
+
+    def run(self, topic: str, check: Callable[..., str], *arguments: object) -> bool:
+        """Note what the check returns, or the InputError that it raises. Return whether it has passed."""
+        try:
+            self.note(topic, check(*arguments))
+        except InputError as error:
+            self.note(topic, str(error), ok=False)
+            return False
+        return True
+
+    def refuse_problems(self) -> None:
+        """Refuse all that have failed so far at once, unless they have been printed."""
+        if self.problems and not self.prints:
+            raise InputError("\n".join(self.problems))
 
 
 def describe_device(device: Device) -> str:
     return f"{device.gpu_name() or 'CPU'} ({device}), Chainer {chainer.__version__}"
-
-
-def refuse_foreign_folder(run: RunFolder) -> None:
-    """A run may begin in a folder that has nothing, or nothing but jobs from other runs."""
-    if run.has_begun() or any(run.path.glob(f"{EXTENSION}*/run.json")):
-        return
-    if run.path.is_file() or any(path.name not in JOB_KINDS for path in run.path.glob("[!.]*")):
-        raise InputError(f"{run.path} exists and is not a run, so it is left alone. Choose another --out.")
 
 
 def _changed_images(plan: Plan) -> list[str]:
@@ -79,23 +94,34 @@ def check_jobs(plan: Plan) -> str:
     return f"{len(plan.jobs) - len(unfinished)} of {len(plan.jobs)} are finished"
 
 
-def check_scorer(experiment: Experiment) -> list[Finding]:
-    score = experiment.recipe.score
-    return [attempt("java", check_java)] if needs_java(score.protocol, score.metrics) else []
+def _data(corpus: Corpus) -> str:
+    """Log how the data's counts compare with the authors', and what else there is to note of it."""
+    if corpus.checks:
+        log.info(section_as_text(data_checks(corpus.checks)))
+    for cause in dict.fromkeys(check.cause for check in corpus.checks if check.cause):
+        log.warning(f"the data's counts are not the authors'. Likely cause: {cause}.")
+    for note in corpus.notes:
+        log.info(note)
+    captions = sum(len(data.training_pairs()) for data in corpus.datasets.values())
+    return f"{len(corpus.image_names):,} images, {captions:,} training captions"
 
 
-def check_weights(vision: Vision, weights: Path | None) -> str:
+def _weights(experiment: Experiment) -> str:
+    vision = experiment.recipe.vision
     if vision.features:
         return "not needed: the features are stored ones"
-    style = "Caffe" if load_weights(vision.architecture, weights).caffe else "torchvision"
-    return f"{vision.architecture} in {style}'s style"
+    if weights_to_download(experiment):
+        return f"not checked: {vision.weights} will be downloaded after the data"
+    weights = load_weights(vision.architecture, locate_weights(vision.weights, experiment.data))
+    return f"{vision.architecture} in {'Caffe' if weights.caffe else 'torchvision'}'s style"
 
 
 def _text(plan: Plan) -> str:
     tested = {key for job in chosen_jobs(plan.recipe) for key in job.tests.values()}
-    warnings = plan.corpus.warnings = check_datasets(plan.corpus.datasets, tested, plan.recipe)
+    warnings = check_datasets(plan.corpus.datasets, tested, plan.recipe)
     for warning in warnings:
         log.warning(f"{warning}.")
+    plan.corpus.notes += warnings
     return f"{len(warnings)} warning(s)" if warnings else "fits the tokenizers and the scorer"
 
 
@@ -112,15 +138,25 @@ def _features(plan: Plan) -> str:
     return f"{found}; {damaged} damaged shard(s) dropped from the cache" if damaged else found
 
 
-def check_plan(plan: Plan, with_text: bool = True) -> Iterator[Finding]:
-    """Check the data, the weights and the stored jobs. The text's check may need Java."""
-    captions = sum(len(data.training_pairs()) for data in plan.corpus.datasets.values())
-    yield Finding("data", f"{len(plan.image_digests):,} images, {captions:,} training captions")
-    yield attempt("jobs", lambda: check_jobs(plan))
-    yield attempt("weights", lambda: check_weights(plan.recipe.vision, plan.weights))
-    if with_text:
-        yield attempt("text", lambda: _text(plan))
-    yield attempt("features", lambda: _features(plan))
+def check_files(experiment: Experiment, checks: Checks, missing: Missing | None = None) -> Plan | None:
+    """Load the plan and check it. Return None if it cannot run, and a made-up one if only data is missing."""
+    score = experiment.recipe.score
+    has_scorer = not needs_java(score.protocol, score.metrics) or checks.run("java", check_java)
+    if missing:
+        checks.note("data", missing.summary(experiment.data), ok=False)
+        checks.run("weights", _weights, experiment)
+        with suppress(InputError):
+            return plan_without_data(experiment)
+        return None
+    plan = load_plan(experiment)
+    passed = [
+        checks.run("data", _data, plan.corpus),
+        checks.run("jobs", check_jobs, plan),
+        checks.run("weights", _weights, plan),
+        not has_scorer or checks.run("text", _text, plan),
+        checks.run("features", _features, plan),
+    ]
+    return plan if all(passed) else None
 
 
 def _disk(wanted: Sequence[tuple[Path, int]]) -> str:
@@ -164,19 +200,15 @@ def rounded_time(seconds: float) -> str:
     return f"{max(2.0, float(f'{seconds / unit:.2g}')):.0f} {name}"
 
 
-def describe_times(found: Estimate) -> str:
-    return ", ".join(f"{name} {rounded_time(seconds)}" for name, seconds in found.seconds.items())
-
-
-def check_resources(estimates: Sequence[Estimate], jobs: int, timed: bool) -> Iterator[Finding]:
+def check_resources(estimates: Sequence[Estimate], checks: Checks, jobs: int, timed: bool) -> None:
     """Check that there is room for these runs, one after the other, with so many jobs side by side."""
     if download := sum(each.download_bytes for each in estimates):
-        yield Finding("download", size_text(download))
-    yield attempt("disk", lambda: _disk([place for each in estimates for place in each.disk]))
+        checks.note("download", size_text(download))
+    checks.run("disk", _disk, [place for each in estimates for place in each.disk])
     if timed:
-        yield attempt("memory", lambda: _memory(estimates, jobs))
+        checks.run("memory", _memory, estimates, jobs)
         total = rounded_time(sum(sum(each.seconds.values()) for each in estimates))
-        yield Finding("time", f"about {total} with validation, one job at a time and if none stops early")
+        checks.note("time", f"about {total} with validation, one job at a time and if none stops early")
 
 
 def warn_of_busy_cores(execution: Execution) -> None:

@@ -74,11 +74,6 @@ def _run_record(plan: Plan, attempt: Attempt, earlier: Sequence[RunRecord]) -> R
     attempts: list[Attempt] = []
     for record in earlier:
         attempts += [each for each in record.attempts if each not in attempts]
-    skipped = [
-        f"{key}: {data.skipped:,} captions are empty after cleaning, and skipped"
-        for key, data in plan.corpus.datasets.items()
-        if data.skipped
-    ]
     jobs = chosen_jobs(plan.recipe)
     reasons, footnotes = comparability(plan.recipe, plan.corpus, plan.networks)
     return RunRecord(
@@ -97,7 +92,7 @@ def _run_record(plan: Plan, attempt: Attempt, earlier: Sequence[RunRecord]) -> R
         not_comparable=reasons,
         footnotes=footnotes,
         data_checks=plan.corpus.checks,
-        data_notes=[*plan.corpus.notes, *skipped, *plan.corpus.warnings],
+        data_notes=plan.corpus.notes,
         resnet_parameters=ARCHITECTURES[plan.recipe.vision.architecture].parameters(),
         stage_seconds=earlier[-1].stage_seconds if earlier else {},
         failures={},

@@ -1,6 +1,6 @@
 """A run from start to end. `run` checks every recipe first, and then takes each through its stages."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +14,12 @@ from repro.experiment.fetch import Consent, fetch_data
 from repro.experiment.figures import store_figures
 from repro.experiment.jobs import extract_features
 from repro.experiment.local import run_in_workers
-from repro.experiment.plan import Experiment, Plan, load_plan, open_experiment
+from repro.experiment.plan import Experiment, Plan, open_experiment
 from repro.experiment.preflight import (
-    Finding,
-    check_plan,
+    Checks,
+    check_files,
     check_resources,
-    check_scorer,
     describe_device,
-    refuse_foreign_folder,
     warn_of_busy_cores,
 )
 from repro.experiment.record import record_run, recorded_command, save_record, timed, without_folders
@@ -31,8 +29,6 @@ from repro.experiment.slurm import run_on_slurm
 from repro.files import remove_unfinished
 from repro.framework import CPU, Device, chainer, choose_device
 from repro.progress import log
-from repro.report.formats import section_as_text
-from repro.report.layout import data_checks
 from repro.report.writing import write_report
 from repro.settings import Recipe
 from repro.store.extension import adopt, copy_jobs, extension_of, extensions, finish_adopting
@@ -60,7 +56,7 @@ def run(
     homes = [RunFolder(out / recipe.name) for recipe in recipes]
     with ExitStack() as locks:
         for home in homes:
-            refuse_foreign_folder(home)
+            home.refuse_if_foreign()
             locks.enter_context(locked(home.path))
             finish_adopting(home)
 
@@ -93,7 +89,8 @@ def run(
 
 def _stages(plan: Plan, record: RunRecord, backend: Backend, execution: Execution) -> Table:
     """Extract, train and caption, score, and report. Each stage passes over what is up to date."""
-    _log_data_checks(plan, record)
+    if record.data_name == UNNAMED:
+        log.warning("the data is not the paper's. Name it for the tables with --set data.name=NAME")
     if jobs := plan.unfinished():
         if (plan.run.path / "table1.json").exists():  # so that it is true of the grown run meanwhile
             with timed(plan.run, record, "report"):
@@ -121,33 +118,22 @@ def _stages(plan: Plan, record: RunRecord, backend: Backend, execution: Executio
         return write_report(plan.run)
 
 
-def _require(experiment: Experiment, findings: Iterable[Finding]) -> None:
-    """Log the findings, and refuse all that have failed at once."""
-    problems = []
-    for topic, text, ok in findings:
-        if ok:
-            log.info(f"{experiment.recipe.name}, {topic}: {text}")
-        else:
-            problems.append(text)
-    if problems:
-        raise InputError("\n".join(problems))
-
-
 def _preflight(experiment: Experiment, device: Device, execution: Execution) -> tuple[Plan, Backend]:
     """Load the plan, check it and the machine, and choose the backend. Nothing in the run changes."""
     log.info(f"{experiment.recipe.name}: rows {', '.join(experiment.recipe.rows)}")
-    _require(experiment, check_scorer(experiment))
-    plan = load_plan(experiment)
-    _require(plan, check_plan(plan))
+    checks = Checks(scope=experiment.recipe.name)
+    plan = check_files(experiment, checks)
+    checks.refuse_problems()
+    assert plan
     extension = extension_of(plan.run, plan.recipe.train.epochs)
     ahead = replace(plan, run=extension) if extension.has_begun() else plan
     jobs = ahead.unfinished() if execution.local else []
     extracts = bool(jobs and plan.uncached(feature_maker("fused", device)))
     backend = choose_backend(execution.ops, device, run_checks(plan, jobs, extracts))
     if backend.self_check and backend.self_check.passed:
-        log.info(f"{plan.recipe.name}, ops: {backend.self_check.detail}")
-    needs = estimate(ahead, backend, execution, timed=execution.local)
-    _require(plan, check_resources([needs], execution.jobs, timed=execution.local and bool(jobs)))
+        checks.note("ops", backend.self_check.detail)
+    check_resources([estimate(ahead, backend, execution)], checks, execution.jobs, timed=bool(jobs))
+    checks.refuse_problems()
     return plan, backend
 
 
@@ -199,15 +185,3 @@ def _adopt_if_whole(plan: Plan, home: RunFolder) -> RunFolder:
         return plan.run
     adopt(home, plan.run)
     return home
-
-
-def _log_data_checks(plan: Plan, record: RunRecord) -> None:
-    if record.data_checks:
-        log.info(section_as_text(data_checks(record.data_checks)))
-    for cause in dict.fromkeys(check.cause for check in record.data_checks if check.cause):
-        log.warning(f"the data's counts are not the authors'. Likely cause: {cause}.")
-    for note in record.data_notes:
-        if note not in plan.corpus.warnings:
-            log.info(note)
-    if record.data_name == UNNAMED:
-        log.warning("the data is not the paper's. Name it for the tables with --set data.name=NAME")

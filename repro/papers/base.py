@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from repro.data.corpus import SPLITS, Dataset
 from repro.data.folder import DataFolder
@@ -15,16 +16,18 @@ from repro.data.selection import Selection
 from repro.data.vocabulary import Vocabulary
 from repro.files import configs_folder
 from repro.framework import Array, Chain
-from repro.papers.reported import Reported
+from repro.metrics.registry import MetricName
 from repro.recipe import read_toml
-from repro.records import validated
+from repro.records import Record, validated
 from repro.settings import Recipe
 from repro.store.figures import AttentionExample
-from repro.store.paper import Claim
+from repro.store.paper import Claim, PaperFacts
 from repro.store.records import DataCheck
 from repro.training.captions import Captioner
 from repro.training.task import Task
 from repro.vision.table import FeatureTable
+
+Counts = TypeVar("Counts")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +81,6 @@ class Corpus:
     from_the_papers: bool = False  # whether it is some of that, at least
     checks: list[DataCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)  # of text that the tokenizers or the scorer mistreat
 
     @property
     def image_names(self) -> list[str]:
@@ -89,6 +91,37 @@ class Corpus:
         self.checks.append(
             DataCheck(what=what, ours=ours, theirs=theirs, cause=cause if ours != theirs else None)
         )
+
+
+class PrintedLine(Record):
+    row: str
+    language: str
+    values: list[float]  # one for each metric, on the paper's own scale
+
+
+class ClaimTemplate(Record):
+    """A claim but for what depends on a recipe's languages."""
+
+    id: str
+    kind: str
+    text: str
+    row: str = ""
+    against: str = ""
+    metric: MetricName | None = None
+    metrics: list[MetricName] = Field(default_factory=list)
+    factor: float = 1.0
+
+    def filled(self, **fields: object) -> Claim:
+        return validated(Claim, self.as_json() | fields, f"the claim {self.id}")  # type: ignore[arg-type]
+
+
+class Reported(PaperFacts, Generic[Counts]):
+    """What a paper reports: a file of original_configs/reported/."""
+
+    recipes: list[str]  # those that are comparable
+    table: list[PrintedLine]
+    claims: list[ClaimTemplate]
+    data: Counts  # by which the paper's data is recognised
 
 
 class Paper(ABC):

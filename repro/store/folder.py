@@ -166,6 +166,15 @@ class RunFolder:
         """A folder with nothing but jobs, copied from other runs, has not."""
         return (self.path / "run.json").exists()
 
+    def refuse_if_foreign(self) -> None:
+        """A run may begin in a folder that has nothing, or nothing but jobs from other runs."""
+        if self.has_begun() or any(self.path.glob(f"{EXTENSION}*/run.json")):
+            return
+        if self.path.is_file() or any(path.name not in JOB_KINDS for path in self.path.glob("[!.]*")):
+            raise InputError(
+                f"{self.path} exists and is not a run, so it is left alone. Choose another --out."
+            )
+
     def record(self) -> RunRecord:
         path = self.path / "run.json"
         if not path.is_file():

@@ -10,8 +10,7 @@ from repro.models.show_and_tell import ShowAndTell
 from repro.papers.artificial_tokens.corpus import WHOLE, LoggedCounts, read_corpus
 from repro.papers.artificial_tokens.settings import TokensRecipe
 from repro.papers.artificial_tokens.task import MultilingualCaptioner, MultilingualTask
-from repro.papers.base import Corpus, CorpusSource, Job, Paper
-from repro.papers.reported import Reported
+from repro.papers.base import Corpus, CorpusSource, Job, Paper, Reported
 from repro.store.paper import Claim
 from repro.vision.table import FeatureTable
 

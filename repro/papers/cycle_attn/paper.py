@@ -11,11 +11,10 @@ from repro.data.vocabulary import UNKNOWN, Vocabulary, frequent_words
 from repro.framework import Array
 from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Trans
 from repro.models.parameters import initialise_as_in_chainer
-from repro.papers.base import Corpus, CorpusSource, Job, Paper
+from repro.papers.base import Corpus, CorpusSource, Job, Paper, Reported
 from repro.papers.cycle_attn.corpus import Multi30KCounts, read_corpus, task_and_language
 from repro.papers.cycle_attn.settings import CycleRecipe
 from repro.papers.cycle_attn.task import AttentionCaptioner, EnglishAidedTask, ImageTask, entropy
-from repro.papers.reported import Reported
 from repro.store.figures import AttentionExample
 from repro.store.paper import Claim
 from repro.vision.table import FeatureTable
