@@ -16,17 +16,13 @@ class InputError(Exception):
 USER_ERRORS = InputError, OSError, MemoryError, FloatingPointError
 
 
-def listed(problems: Sequence[str], heading: str, next_step: str) -> str:
+def refuse_any(problems: Sequence[str], heading: str, next_step: str) -> None:
+    """Report all problems at once, so that mending them takes one round."""
     lines = [f"  {problem}" for problem in problems[:MOST_LISTED]]
     if len(problems) > MOST_LISTED:
         lines.append(f"  ... and {len(problems) - MOST_LISTED:,} more")
-    return "\n".join([f"{heading}:", *lines, next_step])
-
-
-def refuse_any(problems: Sequence[str], heading: str, next_step: str) -> None:
-    """Report all problems at once, so that mending them takes one round."""
     if problems:
-        raise InputError(listed(problems, heading, next_step))
+        raise InputError("\n".join([f"{heading}:", *lines, next_step]))
 
 
 @contextmanager

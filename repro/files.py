@@ -29,14 +29,10 @@ def cache_folder() -> Path:
     return Path(os.environ.get("REPRO_CACHE") or platformdirs.user_cache_dir("caption-repro")).expanduser()
 
 
-def _shipped(name: str) -> Path:
-    """Find a shipped folder, which lies inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).parent
-    return package / name if (package / name).is_dir() else package.parent / name
-
-
 def configs_folder() -> Path:
-    return _shipped("original_configs")
+    """Find original_configs/, which lies inside the package in a wheel, and beside it in a checkout."""
+    in_wheel = Path(__file__).with_name("original_configs")
+    return in_wheel if in_wheel.is_dir() else in_wheel.parent.with_name(in_wheel.name)
 
 
 def nearest_existing(path: Path) -> Path:

@@ -46,7 +46,9 @@ def _import_chainer() -> Any:
 
 
 chainer = _import_chainer()
-F, L, cuda = chainer.functions, chainer.links, chainer.backends.cuda
+F = chainer.functions
+L = chainer.links
+cuda = chainer.backends.cuda
 Array = Any  # of NumPy or of CuPy
 Variable = Any  # chainer.Variable, which has no type annotations
 Optimizer = Any  # chainer.Optimizer

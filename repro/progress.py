@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+from rich import filesize
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -38,8 +39,7 @@ def clock(seconds: float) -> str:
 
 
 def size_text(size: float) -> str:
-    unit, name = next((pair for pair in ((1e9, "GB"), (1e6, "MB")) if size >= pair[0]), (1e3, "kB"))
-    return f"{size / unit:,.1f} {name}"
+    return filesize.decimal(round(size))
 
 
 @contextmanager
@@ -68,7 +68,8 @@ def progress_bar(
             nonlocal last_line
             bar.advance(task, count)
             if hidden and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
-                last_line, state = time.monotonic(), bar.tasks[0]
+                last_line = time.monotonic()
+                state = bar.tasks[0]
                 left = f", {clock(state.time_remaining)} left" if steady and state.time_remaining else ""
                 line = f"{title}: {state.completed:,.0f} of {total:,} {unit}{left}"
                 console.print("; ".join(filter(None, [line, note()])))

@@ -14,9 +14,9 @@ from repro.data.pixels import load_pixels
 from repro.data.selection import Selection
 from repro.data.tokenizers import TOKENIZERS, tokenizer_name
 from repro.metrics.bleu import bleu
-from repro.metrics.cleaning import clean
+from repro.metrics.cleaning import Texts, clean, cleaned
 from repro.metrics.registry import METRICS
-from repro.metrics.scoring import Texts, cleaned, measure, scores
+from repro.metrics.scoring import measure, scores
 from repro.papers import PAPERS, load_recipe
 from repro.papers.artificial_tokens.corpus import CocoFiles
 from repro.papers.base import CorpusSource

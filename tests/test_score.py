@@ -11,7 +11,8 @@ import pytest
 import repro
 from repro.data.corpus import SPLITS, Dataset
 from repro.data.scenes import scenes_folder
-from repro.metrics.scoring import Texts, cleaned, measure, scores
+from repro.metrics.cleaning import Texts, cleaned
+from repro.metrics.scoring import measure, scores
 from tests.support import CASES, load, run_cli
 
 ORIGINAL = "--protocol", "original"

@@ -14,10 +14,10 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from repro.metrics import java
-from repro.metrics.cleaning import clean
+from repro.metrics.cleaning import Texts, clean, cleaned
 from repro.metrics.meteor import meteor, meteor_counts
 from repro.metrics.registry import METRICS
-from repro.metrics.scoring import Texts, cleaned, measure, scores
+from repro.metrics.scoring import measure, scores
 from tests.support import run_cli, save
 
 REFERENCES = [

@@ -3,12 +3,11 @@
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 from repro.cli.archive import write_archive
 from repro.cli.options import RECIPES, add_download_options, add_run_options, count, fail, overrides, show
-from repro.cli.verify import rescoring_problems, verify_run
+from repro.cli.verify import verify_run
 from repro.errors import InputError
 from repro.experiment.estimate import estimate, plan_without_data, with_downloads
 from repro.experiment.execution import Execution
@@ -61,8 +60,9 @@ def _archive_and_verify(trial: RunFolder, recipe: Recipe, data: Path) -> list[st
         for key, value in flatten(recipe.settings()).items()
         if is_path(key) and key.startswith("data.")
     ]
-    checked, problems = verify_run(target, partial(rescoring_problems, data=data, overrides=paths))
-    print("\n".join([f"archive: {target}", *checked]), end="\n\n")
+    print(f"archive: {target}")
+    problems = verify_run(target, data, paths)
+    print()
     return problems
 
 

@@ -83,7 +83,7 @@ def _section(run: RunFolder, heading: str) -> Section:
 
 
 def run_status(path: Path) -> list[Section]:
-    with open_run(path) as (run, _, _):
+    with open_run(path) as (run, _):
         name = run.record().name
         further = (each for each in extensions(run) if (each.path / "recipe.toml").exists())
         return [_section(run, name), *(_section(each, f"{name}/{each.path.name}") for each in further)]

@@ -2,15 +2,14 @@
 
 import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from repro.cli.options import fail, user_path
 from repro.errors import InputError
 from repro.records import read_record, validated
-from repro.store.bag import hash_problems, open_run
+from repro.store.bag import open_run
 from repro.store.folder import RunFolder
 from repro.store.job_checks import stored_run_problems
 from repro.store.results import Results
@@ -97,7 +96,7 @@ def _check_table(results: Results) -> tuple[list[str], str]:
     return [f"table1.json: {problem}" for problem in problems], success
 
 
-def rescoring_problems(run: RunFolder, data: Path, overrides: Sequence[str]) -> list[str]:
+def _rescoring_problems(run: RunFolder, data: Path, overrides: Sequence[str]) -> list[str]:
     """Score the run's captions afresh, against references from the data. Return what differs."""
     from repro.experiment.comparability import comparability  # these load Chainer
     from repro.experiment.plan import RecordedImages, recorded_experiment
@@ -124,55 +123,46 @@ def rescoring_problems(run: RunFolder, data: Path, overrides: Sequence[str]) -> 
     return problems
 
 
-class Verification(NamedTuple):
-    checked: list[str]
-    problems: list[str]
-
-
-def _about(results: Results) -> list[str]:
-    """Return what a reader should know, though it is no fault."""
+def _completeness(results: Results) -> str:
     jobs = results.jobs
-    lacking = [folder.label for folder in jobs if not results.summary(folder)]
-    if lacking:
-        state = f"INCOMPLETE: {len(lacking)} of {len(jobs)} jobs have not finished, such as {lacking[0]}"
-    elif any(folder.is_row and not any(folder.path.glob("statistics.*.json")) for folder in jobs):
-        state = "INCOMPLETE: some jobs have not been scored"
-    else:
-        state = f"all {len(jobs)} jobs have finished"
-    return [f"run: {state}", f"code: {results.describe_code()}"]
+    if lacking := [folder.label for folder in jobs if not results.summary(folder)]:
+        return f"INCOMPLETE: {len(lacking)} of {len(jobs)} jobs have not finished, such as {lacking[0]}"
+    if any(folder.is_row and not any(folder.path.glob("statistics.*.json")) for folder in jobs):
+        return "INCOMPLETE: some jobs have not been scored"
+    return f"all {len(jobs)} jobs have finished"
 
 
-def verify_run(path: Path, rescore: Callable[[RunFolder], list[str]] | None) -> Verification:
-    """Check hashes, jobs, the table and, with `rescore`, the captions. Stop at the first that fails."""
-    found = Verification([], [])
-
-    def passes(step: str, problems: list[str], success: str) -> bool:
-        found.checked.append(f"{step}: {'FAILED' if problems else success}")
-        found.problems.extend(problems)
-        return not problems
-
-    with open_run(path, with_models=True) as (run, bag, damaged):
-        if not bag:
-            found.checked.append("hashes: a run folder has no manifest")
-        elif not passes("hashes", damaged + hash_problems(bag), "every file is as the manifest says"):
-            return found
+def _checks(path: Path, data: Path | None, overrides: Sequence[str]) -> Iterator[tuple[str, list[str], str]]:
+    """Yield each check's name, its problems, and what to say if it has none."""
+    with open_run(path, with_models=True) as (run, damaged):
+        if damaged is None:
+            yield "hashes", [], "a run folder has no manifest"
+        else:
+            yield "hashes", damaged, "every file is as the manifest says"
         run.record()  # a newer format is refused, and is no failed check
         try:
             results = Results(run)
-            found.checked.extend(_about(results))
+            yield "run", [], _completeness(results)
+            yield "code", [], results.describe_code()
             held = " ".join(results.job_notes) or "each is as its own record says"
-            if not passes("jobs", stored_run_problems(run, with_models=True), held):
-                return found
-            table_problems, success = _check_table(results)
+            yield "jobs", stored_run_problems(run, with_models=True), held
+            yield "tables", *_check_table(results)
         except InputError as error:
-            table_problems, success = [str(error).replace(str(bag or path), str(path))], ""
-        if not passes("tables", table_problems, success):
-            return found
-        if rescore:
-            passes("captions", rescore(run), "scored afresh, and equal")
+            opened = path if damaged is None else run.path.parent
+            yield "tables", [str(error).replace(str(opened), str(path))], ""
+        if data:
+            yield "captions", _rescoring_problems(run, data, overrides), "scored afresh, and equal"
         else:
-            found.checked.append("captions: not scored afresh; --data DIR does that")
-    return found
+            yield "captions", [], "not scored afresh; --data DIR does that"
+
+
+def verify_run(path: Path, data: Path | None, overrides: Sequence[str]) -> list[str]:
+    """Print a line for each check, up to the first that fails. Return that one's problems."""
+    for name, problems, success in _checks(path, data, overrides):
+        print(f"{name}: {'FAILED' if problems else success}")
+        if problems:
+            return problems
+    return []
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -184,9 +174,4 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    rescore = None
-    if arguments.data:
-        rescore = partial(rescoring_problems, data=arguments.data, overrides=arguments.set)
-    checked, problems = verify_run(arguments.run, rescore)
-    print("\n".join(checked))
-    return fail(problems)
+    return fail(verify_run(arguments.run, arguments.data, arguments.set))

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image, ImageOps
 
 from repro.errors import InputError
 from repro.settings import Vision
@@ -18,15 +18,6 @@ MAX_ASPECT = 500  # the short side is scaled up first, so a sliver would become 
 FEWEST_LEVELS = 16  # of 256; the values of a 12-bit picture, read as 16 bits, span fewer
 OUTSIDE_PILLOW = ("EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG")  # these need another program
 USUAL_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
-UPRIGHT = {  # by EXIF's orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 SAVE_AS_8_BITS = "Save it with 8 bits for each colour"
 LITTLE_RANGE = f"its values fill so little of their range that it becomes nearly flat. {SAVE_AS_8_BITS}"
 
@@ -40,13 +31,6 @@ def _formats() -> list[str]:
     Image.preinit()  # so that the usual ones are tried first
     Image.init()
     return [name for name in Image.ID if name not in OUTSIDE_PILLOW]
-
-
-def _turned_upright(image: Image.Image) -> Image.Image:
-    """Apply EXIF's orientation. ImageOps.exif_transpose also rewrites the metadata, and fails on odd tags."""
-    with suppress(Exception):  # the pixels are loaded, so it can only be the metadata
-        return image.transpose(UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
-    return image
 
 
 def _levels(image: Image.Image) -> float:
@@ -79,7 +63,8 @@ def _load_rgb(image: Any, upright: bool) -> Image.Image:
     has_16_bits = re.search(";16[BLN]", str(image.tile))  # Pillow keeps only the high byte of such colours
     image.load()
     if upright:
-        image = _turned_upright(image)
+        with suppress(Exception):  # it fails on odd tags, but only as it rewrites them, after the turn
+            ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         return _from_deep_grey(image)
     rgb = _on_white(image) if image.has_transparency_data else image.convert("RGB")

@@ -9,8 +9,9 @@ from repro.data.corpus import Dataset
 from repro.data.folder import Entry
 from repro.experiment.plan import Experiment, Plan
 from repro.files import file_digest
+from repro.metrics.cleaning import Texts, cleaned
 from repro.metrics.meteor import MODES
-from repro.metrics.scoring import Texts, cleaned, measure, native_meteor, scores, signature
+from repro.metrics.scoring import measure, native_meteor, scores, signature
 from repro.papers.base import Corpus, Job
 from repro.store.folder import JobFolder
 from repro.store.records import FORMAT, StatisticsFile

@@ -2,9 +2,11 @@
 
 import string
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
 
-from repro.data.corpus import Dataset
+from repro.data.corpus import Dataset, ImageId
 from repro.data.languages import as_in_2017
 from repro.data.text_checks import RARE
 from repro.errors import InputError, refuse_any
@@ -21,6 +23,22 @@ _DELETE_AS_IN_2017 = str.maketrans(
     "", "", _ASCII_PUNCTUATION + "。" + _WIDE_PUNCTUATION.encode().decode("latin-1")
 )
 MOST_LETTERS_SHOWN = 8
+PROTOCOLS = {"coco": "ptb", "original": "2017", "plain": "none"}  # with their names in signatures
+
+
+class Texts(NamedTuple):
+    references: Sequence[Sequence[str]]  # for each image
+    candidates: Sequence[str]
+
+    def all_references(self) -> list[str]:
+        return [text for each in self.references for text in each]
+
+    def all(self) -> list[str]:
+        return [*self.all_references(), *self.candidates]
+
+    def map(self, function: Callable[[str], str]) -> "Texts":
+        references = [[function(text) for text in each] for each in self.references]
+        return Texts(references, [function(text) for text in self.candidates])
 
 
 def _ptb_tokenize(texts: Sequence[str]) -> list[str]:
@@ -40,49 +58,59 @@ def clean(texts: Sequence[str], protocol: str, language: str = "en") -> list[str
     return list(texts)
 
 
+def without_empty(references: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Drop the references that cleaning has emptied. An image with none left gets one empty reference."""
+    return [[text for text in texts if text.strip()] or [""] for texts in references]
+
+
+def _regrouped(texts: Texts, cleaned: Iterator[str]) -> Texts:
+    """Take the cleaned form of each of `texts.all()`, and group them as `texts` are."""
+    references = [list(islice(cleaned, len(each))) for each in texts.references]
+    return Texts(without_empty(references), list(islice(cleaned, len(texts.candidates))))
+
+
+def cleaned(sets: Sequence[Texts], protocol: str, language: str = "en") -> list[Texts]:
+    """Clean one language's test sets in one call, since the PTB tokenizer is slow to start."""
+    stream = iter(clean([text for texts in sets for text in texts.all()], protocol, language))
+    return [_regrouped(texts, stream) for texts in sets]
+
+
 def _letters(text: str) -> set[str]:
     """Return the letters and marks beyond ASCII. Within ASCII, the PTB tokenizer changes some spellings."""
     folded = unicodedata.normalize("NFC", text.casefold())
     return {letter for letter in folded if not letter.isascii() and unicodedata.category(letter)[0] in "LM"}
 
 
-def check_letters(
-    before: Sequence[str], after: Sequence[str], protocol: str, language: str | None, what: str
-) -> list[str]:
-    """Return a warning if cleaning has deleted letters, or refuse where that may make the score wrong."""
+def cleaned_with_warnings(
+    texts: Texts, protocol: str, language: str | None, what: str, advice: str = ""
+) -> tuple[Texts, list[str]]:
+    """Clean the texts. Warn if that deletes letters, or refuse where the score may then be wrong."""
+    before = texts.all()
+    after = clean(before, protocol, language or "en")
+    texts = _regrouped(texts, iter(after))
     changed = ((old, new) for old, new in zip(before, after, strict=True) if not old.isascii())
     losses = [lost for old, new in changed if (lost := _letters(old) - _letters(new))]
     if not losses:
-        return []
+        return texts, []
     letters = " ".join(sorted(set[str]().union(*losses))[:MOST_LETTERS_SHOWN])
     finding = f"the {protocol} protocol deletes letters or marks from {len(losses):,} {what}: {letters}"
     if protocol == "original":
         finding += ". It does so for English and Japanese alone, as the 2017 code does"
         if language is None:
-            raise InputError(f"{finding}. Name the captions' language with --lang.")
-        return [finding]
-    if len(losses) > RARE * len(before):
-        raise InputError(f"{finding}. Take the protocol original or plain, which keep them.")
-    return [finding]
+            raise InputError(f"{finding}. Name the captions' language with --lang.{advice}")
+    elif len(losses) > RARE * len(before):
+        raise InputError(f"{finding}. Take the protocol original or plain, which keep them.{advice}")
+    return texts, [finding]
 
 
-def _check_references(key: str, data: Dataset, recipe: Recipe) -> list[str]:
-    references = data.references("test")
-    before = [text for each in references for text in each]
-    if "meteor" in recipe.score.metrics:
-        refuse_too_long(before)
-    after = clean(before, recipe.score.protocol, data.language)
-    warnings = check_letters(before, after, recipe.score.protocol, data.language, f"{key} test references")
-    emptied = [old for old, new in zip(before, after, strict=True) if not new.strip()]
-    by_image = zip(data.image_ids("test"), references, strict=True)
+def count_emptied(ids: Sequence[ImageId], before: Texts, after: Texts, prefix: str = "") -> int:
+    """Count the references of which cleaning has left nothing. Refuse an image that has no other."""
     refuse_any(
-        [f"{key}: image {id}" for id, each in by_image if set(each) <= set(emptied)],
+        [f"{prefix}image {id}" for id, each in zip(ids, after.references, strict=True) if each == [""]],
         "cleaning leaves these test images no reference",
         "Give each a caption with words in it, or take it out.",
     )
-    if emptied:
-        warnings.append(f"{key}: {len(emptied):,} test references are empty after cleaning, and skipped")
-    return warnings
+    return len(before.all_references()) - len(after.all_references())
 
 
 def check_datasets(datasets: Mapping[str, Dataset], tested: Collection[str], recipe: Recipe) -> list[str]:
@@ -92,9 +120,17 @@ def check_datasets(datasets: Mapping[str, Dataset], tested: Collection[str], rec
             f"decode.max_length allows captions over METEOR's limit of {MAX_WORDS} words. Lower it, or leave "
             "meteor out of score.metrics."
         )
-    return [
-        warning
-        for key, data in datasets.items()
-        if key in tested
-        for warning in _check_references(key, data, recipe)
-    ]
+    warnings = []
+    for key, data in datasets.items():
+        if key not in tested:
+            continue
+        before = Texts(data.references("test"), [])
+        if "meteor" in recipe.score.metrics:
+            refuse_too_long(before.all())
+        after, lost = cleaned_with_warnings(
+            before, recipe.score.protocol, data.language, f"{key} test references"
+        )
+        warnings += lost
+        if emptied := count_emptied(data.image_ids("test"), before, after, f"{key}: "):
+            warnings.append(f"{key}: {emptied:,} test references are empty after cleaning, and skipped")
+    return warnings

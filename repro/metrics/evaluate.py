@@ -2,12 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
-from repro import settings
 from repro.data import coco
 from repro.data.corpus import ImageId
 from repro.data.folder import Entry
@@ -22,18 +20,17 @@ from repro.data.text_checks import (
     refuse_unsegmented,
 )
 from repro.data.tokenizers import TOKENIZERS, normalise, tokenizer_name
-from repro.errors import InputError, advising, refuse_any
-from repro.metrics.cleaning import check_letters, clean
+from repro.errors import InputError, advising
+from repro.metrics.cleaning import PROTOCOLS, Texts, cleaned, cleaned_with_warnings, count_emptied
 from repro.metrics.java import ScorerError
 from repro.metrics.registry import METRICS
-from repro.metrics.scoring import Texts, measure, scores, signature
+from repro.metrics.scoring import measure, scores, signature
 from repro.progress import log
 
 # A file's path, that file's parsed JSON, or a mapping from image ids to their captions.
 Captions = str | os.PathLike[str] | Mapping[Any, Any] | Sequence[Mapping[str, Any]]
 
 DEFAULT_TOKENIZERS = {"coco": "none", "original": "treebank", "plain": "whitespace"}
-PROTOCOLS_BY_SIGNATURE = {"ptb": "coco", "2017": "original", "none": "plain"}
 UNKNOWN_WORD = re.compile(r"(<unk>|<ukn>)")
 LONGEST_MEAN_TOKEN = 3  # in characters; TinySegmenter's tokens have under 2
 AS_IS = "--as-is gives the toolkit's number for this text."
@@ -73,19 +70,10 @@ def _read(references: Captions, results: Captions, subset: bool) -> tuple[list[I
     return ids, Texts([by_image[id] for id in ids], coco.match_results(found, ids, name, hint))
 
 
-def _flat(references: Sequence[Sequence[str]]) -> list[str]:
-    return [text for each in references for text in each]
-
-
-def _mapped(function: Callable[[str], str], texts: Texts) -> Texts:
-    references = [[function(text) for text in each] for each in texts.references]
-    return Texts(references, [function(text) for text in texts.candidates])
-
-
 def _refuse_artefacts(texts: Texts, protocol: str, tokenizer: str) -> None:
     if protocol == "coco":  # the PTB tokenizer reads this entity, which Flickr30K's captions hold
-        texts = _mapped(lambda text: text.replace("&amp;", "&"), texts)
-    references = _flat(texts.references)
+        texts = texts.map(lambda text: text.replace("&amp;", "&"))
+    references = texts.all_references()
     for what, captions in ("references", references), ("results", texts.candidates):
         refuse_common([MARKERS, BARE_MARKERS, SUBWORDS, ENTITIES], captions, what)
         if tokenizer != "tinysegmenter":
@@ -117,19 +105,6 @@ def _tokenised(texts: Texts, tokenizer: str, results_are_tokens: bool) -> Texts:
     return Texts(references, [result_tokens(text) for text in texts.candidates])
 
 
-def _cleaned(texts: Texts, protocol: str, language: str | None, as_is: bool) -> Texts:
-    """Clean both sides, and drop the references of which nothing is left."""
-    before = [*_flat(texts.references), *texts.candidates]
-    after = clean(before, protocol, "en" if as_is or language is None else language)
-    if not as_is:
-        with advising(AS_IS):
-            for warning in check_letters(before, after, protocol, language, "captions"):
-                log.warning(f"{warning}.")
-    stream = iter(after)
-    references = [[text for text in islice(stream, len(each)) if text.strip()] for each in texts.references]
-    return Texts(references, list(stream))
-
-
 def _refuse_unknown(kind: str, name: str, known: Sequence[str]) -> None:
     if name not in known:
         raise InputError(f"there is no {kind} {name!r}. The {kind}s are {', '.join(known)}.")
@@ -158,8 +133,8 @@ def score(
     Each side is the path of a file in COCO's format, that file's parsed JSON, or a mapping from image ids to
     captions. The options are the command's. Input that cannot be scored rightly raises `repro.InputError`.
     """
-    protocol = PROTOCOLS_BY_SIGNATURE.get(protocol, protocol)
-    _refuse_unknown("protocol", protocol, get_args(settings.Protocol))
+    protocol = {signed: name for name, signed in PROTOCOLS.items()}.get(protocol, protocol)
+    _refuse_unknown("protocol", protocol, list(PROTOCOLS))
     chosen = tokenizer_name(tokenizer or _default_tokenizer(protocol, language or "en", as_is))
     _refuse_unknown("tokenizer", chosen, [*TOKENIZERS, "none"])
     metrics = metrics or [
@@ -171,7 +146,7 @@ def score(
     ids, raw = _read(references, results, subset)
     texts = raw
     if not as_is:
-        texts = _mapped(lambda text: normalise(text, language or "en"), raw)
+        texts = raw.map(lambda text: normalise(text, language or "en"))
         with advising(AS_IS):
             _refuse_artefacts(texts, protocol, chosen)
 
@@ -179,23 +154,23 @@ def score(
     results_are_tokens = as_is or (tokenizer is not None and _could_be_a_runs(texts.candidates, chosen))
     resegment = chosen == "tinysegmenter" and not results_are_tokens
     if resegment:
-        texts = _mapped(lambda text: "".join(text.split()), texts)
+        texts = texts.map(lambda text: "".join(text.split()))
     if chosen != "none":
         texts = _tokenised(texts, chosen, results_are_tokens)
     elif protocol != "coco" and not as_is:
-        texts = _mapped(str.lower, texts)
+        texts = texts.map(str.lower)
 
     with advising("--protocol original needs no Java, unless --metrics has meteor.", ScorerError):
-        texts = _cleaned(texts, protocol, language, as_is)
-        refuse_any(
-            [f"image {id}" for id, each in zip(ids, texts.references, strict=True) if not each],
-            "cleaning leaves these images no reference",
-            "Give each a caption with words in it, or take it out of both files.",
-        )
+        if as_is:
+            (texts,) = cleaned([texts], protocol)
+        else:
+            texts, warnings = cleaned_with_warnings(texts, protocol, language, "captions", f" {AS_IS}")
+            for warning in warnings:
+                log.warning(f"{warning}.")
+        skipped = count_emptied(ids, raw, texts)
         (statistics,) = measure([texts], metrics)
 
     described = signature(texts.references, protocol, metrics, chosen, beam="unknown")
     if as_is or resegment:
         described += "|text:as-is" if as_is else "|text:resegmented"
-    skipped = len(_flat(raw.references)) - len(_flat(texts.references))
     return Scores(scores(statistics, metrics), len(ids), skipped, described)

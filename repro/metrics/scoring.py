@@ -3,22 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
-from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
 from repro.metrics.cider import Cider
-from repro.metrics.cleaning import clean
+from repro.metrics.cleaning import PROTOCOLS, Texts, clean, without_empty
 from repro.metrics.meteor import meteor, meteor_counts
-from repro.metrics.registry import METEOR, METRICS, References, Scorer, scorers
+from repro.metrics.registry import METEOR, METRICS, Scorer, scorers
 
 Statistics = dict[str, np.ndarray]  # by a scorer's name: (images, *its shape)
-
-
-class Texts(NamedTuple):
-    references: References
-    candidates: Sequence[str]
 
 
 def java_bytes(metrics: Collection[str]) -> int:
@@ -28,24 +21,6 @@ def java_bytes(metrics: Collection[str]) -> int:
 
 def needs_java(protocol: str, metrics: Collection[str]) -> bool:
     return protocol == "coco" or java_bytes(metrics) > 0
-
-
-def cleaned(sets: Sequence[Texts], protocol: str, language: str = "en") -> list[Texts]:
-    """Clean one language's test sets in one call, since the PTB tokenizer is slow to start."""
-    flat = [text for refs, candidates in sets for texts in (*refs, candidates) for text in texts]
-    stream = iter(clean(flat, protocol, language))
-    return [
-        Texts(
-            without_empty([list(islice(stream, len(texts))) for texts in refs]),
-            list(islice(stream, len(candidates))),
-        )
-        for refs, candidates in sets
-    ]
-
-
-def without_empty(references: Sequence[Sequence[str]]) -> list[list[str]]:
-    """Drop the references that cleaning has emptied. An image with none left gets one empty reference."""
-    return [[text for text in texts if text.strip()] or [""] for texts in references]
 
 
 def _statistics(scorer: Scorer, sets: Sequence[Texts]) -> list[np.ndarray]:
@@ -92,7 +67,7 @@ def signature(
     parts = {
         "nrefs": fewest if fewest == most else f"{fewest}-{most}",
         "tok": tokenizer,
-        "clean": {"coco": "ptb", "original": "2017", "plain": "none"}[protocol],
+        "clean": PROTOCOLS[protocol],
         "beam": beam,
         "scorer": f"pycocoevalcap-{version('pycocoevalcap')}",
     }

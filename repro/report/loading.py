@@ -10,7 +10,7 @@ from repro.errors import InputError
 from repro.files import printable
 from repro.records import read_record
 from repro.report.wording import comparison_table
-from repro.store.bag import hash_problems, open_run
+from repro.store.bag import open_run
 from repro.store.folder import RunFolder
 from repro.store.job_checks import refuse_jobs, stored_run_problems
 from repro.store.records import ImageId, WrittenCaption
@@ -20,9 +20,7 @@ from repro.store.results import Results
 @contextmanager
 def checked_results(path: Path) -> Iterator[Results]:
     """Open a run folder or an archive, and refuse it unless its hashes and jobs are sound."""
-    with open_run(path) as (run, bag, problems):
-        if bag:  # its models stay packed, so they seem to be missing
-            problems += hash_problems(bag, skip=".npz")
+    with open_run(path) as (run, problems):
         if problems:
             raise InputError(
                 f"{path} is not as it was archived: {printable(problems[0])}. See `repro verify`."

@@ -2,23 +2,21 @@
 
 import hashlib
 import re
-import shutil
 import stat
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from repro.errors import InputError
-from repro.files import atomic_path, file_digest, printable, read_text
+from repro.files import BAD_ZIP, atomic_path, file_digest, printable, read_text
 from repro.progress import log
 from repro.store.folder import RunFolder
 
-MANIFEST, TAG_MANIFEST = "manifest-sha256.txt", "tagmanifest-sha256.txt"
-README = "README.md"
+MANIFEST = "manifest-sha256.txt"
+TAG_MANIFEST = "tagmanifest-sha256.txt"
 BAG_INFO = re.compile(rb"External-Identifier: .*\nPayload-Oxum: [\d.]+\n")
 LITTER = re.compile(r"(^|/)(__MACOSX/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")  # of file managers
 MAX_MEMBERS = 50_000
@@ -37,13 +35,14 @@ def write_bag(target: Path, name: str, payload: Mapping[str, Path], readme: str)
         "bagit.txt": b"BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n",
         "bag-info.txt": f"External-Identifier: {name}\nPayload-Oxum: {octets}.{len(files)}\n".encode(),
         MANIFEST: _manifest({relative: file_digest(path) for relative, path in files.items()}),
-        README: readme.encode(),
+        "README.md": readme.encode(),
     }
     tags[TAG_MANIFEST] = _manifest({tag: hashlib.sha256(text).hexdigest() for tag, text in tags.items()})
     with atomic_path(target) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for relative in sorted([*tags, *files]):
             member = zipfile.ZipInfo(f"{name}/{relative}")
-            member.create_system, member.external_attr = 3, (stat.S_IFREG | 0o644) << 16
+            member.create_system = 3  # Unix, wherever it is written
+            member.external_attr = (stat.S_IFREG | 0o644) << 16
             member.compress_type = zipfile.ZIP_STORED if relative.endswith(".npz") else zipfile.ZIP_DEFLATED
             archive.writestr(member, tags.get(relative) or files[relative].read_bytes())
 
@@ -81,12 +80,12 @@ def is_our_bag(path: Path) -> bool:
                 and names == {f"{root}/{name}" for name in (*listed, TAG_MANIFEST)}
                 and all(hashlib.sha256(archive.read(f"{root}/{n}")).hexdigest() == listed[n] for n in listed)
             )
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, ValueError):
+    except (*BAD_ZIP, EOFError, KeyError, ValueError):
         return False
 
 
-def hash_problems(bag: Path, skip: str | None = None) -> list[str]:
-    """Return the files that are not as the manifests say. Those that end in `skip` may be missing."""
+def _hash_problems(bag: Path, with_models: bool) -> list[str]:
+    """Return the files that are not as the manifests say."""
     listed: dict[str, str] = {}
     for manifest in TAG_MANIFEST, MANIFEST:
         if not (bag / manifest).is_file():
@@ -94,15 +93,12 @@ def hash_problems(bag: Path, skip: str | None = None) -> list[str]:
         listed |= _listed(read_text(bag / manifest))
     found = {path.relative_to(bag).as_posix() for path in bag.rglob("*") if path.is_file()} - {TAG_MANIFEST}
     found -= _litter(found - listed.keys())
-    missing = sorted(name for name in listed.keys() - found if not (skip and name.endswith(skip)))
+    missing = (name for name in listed.keys() - found if with_models or not name.endswith(".npz"))
+    changed = (name for name in found & listed.keys() if file_digest(bag / name) != listed[name])
     return [
-        *(f"{name} is missing" for name in missing),
+        *(f"{name} is missing" for name in sorted(missing)),
         *(f"{name} is extra: no manifest lists it" for name in sorted(found - listed.keys())),
-        *(
-            f"{name} has changed"
-            for name in sorted(found & listed.keys())
-            if file_digest(bag / name) != listed[name]
-        ),
+        *(f"{name} has changed" for name in sorted(changed)),
     ]
 
 
@@ -131,15 +127,13 @@ def _unpack(path: Path, folder: Path, with_models: bool) -> list[str]:
         with zipfile.ZipFile(path) as archive:
             _refuse_unsafe(path, archive.infolist())
             litter = _litter(archive.namelist())
-            for member in (member for member in archive.infolist() if member.filename not in litter):
-                if member.is_dir() or (member.filename.endswith(".npz") and not with_models):
+            for name in archive.namelist():
+                if name in litter or name.endswith("/") or (name.endswith(".npz") and not with_models):
                     continue
-                (folder / member.filename).parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    with (folder / member.filename).open("wb") as target, archive.open(member) as source:
-                        shutil.copyfileobj(source, target)
-                except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
-                    damaged.append(f"{member.filename} is damaged in the zip")
+                    archive.extract(name, folder)
+                except (*BAD_ZIP, EOFError):
+                    damaged.append(f"{name} is damaged in the zip")
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise InputError(
             f"{path} is neither a run folder nor a whole zip ({error}). Check the file."
@@ -149,42 +143,36 @@ def _unpack(path: Path, folder: Path, with_models: bool) -> list[str]:
 
 class Opened(NamedTuple):
     run: RunFolder
-    bag: Path | None  # None for a plain run folder
-    problems: list[str]
+    problems: list[str] | None  # where the bag is not as it was written; None for a plain run folder
 
 
-def _in_folder(folder: Path, problems: list[str]) -> Opened:
-    if any((folder / tag).exists() for tag in ("bagit.txt", MANIFEST)):
-        return Opened(RunFolder(folder / "data"), folder, problems)
-    return Opened(RunFolder(folder), None, problems)
+def _is_bag(folder: Path) -> bool:
+    return (folder / "bagit.txt").exists() or (folder / MANIFEST).exists()
 
 
 @contextmanager
 def open_run(path: Path, with_models: bool = False) -> Iterator[Opened]:
-    """Open a run folder, an archive, or an archive that was unpacked."""
+    """Open a run folder, an archive, or an archive that was unpacked. An archive's hashes are checked."""
     if not path.exists():
         raise InputError(f"there is no {path}. Give a run's folder, or its archive.")
     if path.is_dir():
-        yield _in_folder(path, [])
+        if _is_bag(path):
+            yield Opened(RunFolder(path / "data"), _hash_problems(path, with_models))
+        else:
+            yield Opened(RunFolder(path), None)
         return
     with tempfile.TemporaryDirectory(prefix="repro-") as name:
         folder = Path(name)
         problems = _unpack(path, folder, with_models)
-        bag = next(
-            (tag.parent for tag in sorted([*folder.glob("*/bagit.txt"), *folder.glob(f"*/{MANIFEST}")])),
-            folder,
-        )
-        problems += [
-            f"{other.name} is extra: it lies outside the bag"
-            for other in folder.iterdir()
-            if bag not in (other, folder)
-        ]
-        opened = _in_folder(bag, problems)
-        if opened.bag is None:
+        entries = sorted(folder.iterdir())
+        bag = next(filter(_is_bag, [*entries, folder]), None)
+        if bag is None:
             raise InputError(
                 f"{path} holds no BagIt bag, so it is not an archive. Make one with `repro archive`."
             )
+        if bag != folder:
+            problems += [f"{each.name} is extra: it lies outside the bag" for each in entries if each != bag]
         try:
-            yield opened
+            yield Opened(RunFolder(bag / "data"), problems + _hash_problems(bag, with_models))
         except InputError as error:  # name the archive, not our temporary copy
             raise InputError(str(error).replace(str(bag), str(path))) from error
