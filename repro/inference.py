@@ -53,7 +53,7 @@ def _path(path: FilePath) -> Path:
     return Path(path).expanduser()
 
 
-def _is_features(image: Picture) -> bool:
+def is_features(image: Picture) -> bool:
     return not isinstance(image, Image.Image) and Path(image).suffix.lower() == ".npz"
 
 
@@ -168,7 +168,7 @@ class Model:
         refuse_any(
             [str(path) for path in paths if not path.is_file()], "there are no such files", "Check them."
         )
-        kinds = set(map(_is_features, images.values()))
+        kinds = set(map(is_features, images.values()))
         if len(kinds) > 1:
             raise InputError("some inputs are images and some are .npz features. Give one kind at a time.")
         are_features = kinds == {True}

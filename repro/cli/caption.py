@@ -6,7 +6,7 @@ from repro.cli.options import add_device, count, user_path
 from repro.data.pixels import decode_image, square
 from repro.errors import InputError
 from repro.files import json_text, printable
-from repro.inference import Model, load_model, read_picture
+from repro.inference import Model, is_features, load_model, read_picture
 
 SIDE = 224  # of each panel of attention, in pixels
 
@@ -30,8 +30,7 @@ def _draw_attention(model: Model, arguments: Namespace) -> None:
     from repro.report.drawing import refuse_foreign  # matplotlib is slow to import
     from repro.report.pictures import draw_attention
 
-    are_features = any(image.suffix.lower() == ".npz" for image in arguments.images)
-    if are_features or not model.attends_to_image(arguments.lang):
+    if any(map(is_features, arguments.images)) or not model.attends_to_image(arguments.lang):
         raise InputError("--attention needs images, not features, and a model that attends to them.")
     language = model.languages(arguments.lang)[0]
     paths = [

@@ -2,12 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from repro.cli.options import (
-    RECIPES,
-    add_download_options,
-    add_recipe_options,
-    overrides,
-)
+from repro.cli.options import RECIPES, add_download_options, add_recipe_options, overrides
 from repro.experiment.fetch import Consent, fetch_data
 from repro.experiment.plan import load_plan, open_experiment
 from repro.papers import load_recipe
@@ -26,6 +21,7 @@ def main(arguments: Namespace) -> int:
     experiments = [open_experiment(recipe, arguments.data) for recipe in recipes]
     fetch_data(experiments, consent)
     for plan in map(load_plan, experiments):
-        images, weights = len(plan.image_digests), plan.inputs["weights"][:12]
+        images = len(plan.image_digests)
+        weights = plan.inputs["weights"][:12]
         print(f"{plan.recipe.name}: {images:,} images and their captions are there; weights {weights}")
     return 0

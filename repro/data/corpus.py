@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TypeVar
 
-from repro.data.text_checks import BARE_MARKERS, MARKERS, SUBWORDS, refuse_common, refuse_unsegmented
+from repro.data.text_checks import refuse_unless_words
 from repro.data.tokenizers import normalise, tokenize_all
 from repro.errors import InputError
 from repro.files import value_digest
@@ -77,10 +77,8 @@ class Dataset:
             (split, name, text) for split in SPLITS for name, texts in raw[split].items() for text in texts
         ]
         captions = [normalise(text, language) for *_, text in places]
-        refuse_common([MARKERS, BARE_MARKERS, SUBWORDS], captions, f"{language} captions")
-        if tokenizer != "tinysegmenter":
-            advice = f'set text.tokenizers.{language} = "tinysegmenter"'
-            refuse_unsegmented(captions, f"{language} captions", advice)
+        advice = f'set text.tokenizers.{language} = "tinysegmenter"'
+        refuse_unless_words(captions, f"{language} captions", tokenizer, advice)
         tokenised = tokenize_all(captions, tokenizer)
         splits: dict[str, dict[str, list[list[str]]]] = {split: {} for split in SPLITS}
         for (split, name, _), tokens in zip(places, tokenised, strict=True):

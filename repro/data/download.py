@@ -1,5 +1,6 @@
 """Where the papers' data comes from, and downloads of it that run in parallel, resume and are checked."""
 
+import math
 import os
 import threading
 import time
@@ -258,7 +259,7 @@ class Downloader:
 
     def get_all(self, downloads: Sequence[Download]) -> list[str]:
         """Download the files, and return a line for each that failed."""
-        total = sum(-(-download.size // 1000) for download in downloads)
+        total = sum(math.ceil(download.size / 1000) for download in downloads)
         with progress_bar("downloading", total, "kB") as advance, thread_pool(PARALLEL) as pool:
 
             def get(download: Download) -> str | None:

@@ -66,29 +66,27 @@ def _refuse(artefact: Artefact, found: Sequence[set[str]], total: int, what: str
     )
 
 
-def refuse_common(artefacts: Sequence[Artefact], captions: Sequence[str], what: str) -> None:
-    """Refuse captions of which more than a few hold one of these artefacts."""
-    for artefact in artefacts:
+def refuse_unless_words(
+    captions: Sequence[str], what: str, tokenizer: str, for_japanese: str, also: Sequence[Artefact] = ()
+) -> None:
+    """Refuse captions of which more than a few hold an artefact, or have no spaces between their words."""
+    for artefact in MARKERS, BARE_MARKERS, SUBWORDS, *also:
         found = list(_matches(artefact, captions))
         if len(found) > artefact.tolerated * len(captions):
             _refuse(artefact, found, len(captions), what)
-
-
-def refuse_unmatched(
-    artefacts: Sequence[Artefact], results: Sequence[str], references: Sequence[str]
-) -> None:
-    """Refuse results of which even one holds an artefact that no reference has."""
-    for artefact in artefacts:
-        known = set[str]().union(*_matches(artefact, references))
-        if found := [each - known for each in _matches(artefact, results) if each - known]:
-            _refuse(artefact, found, len(results), "results")
-
-
-def refuse_unsegmented(captions: Sequence[str], what: str, for_japanese: str) -> None:
-    """Refuse text that has no spaces between its words, as Chinese and Thai are written."""
+    if tokenizer == "tinysegmenter":
+        return
     count = sum(not text.isascii() and bool(UNSEGMENTED.search(text.strip())) for text in captions)
     if count > MOST_UNSEGMENTED * len(captions):
         raise InputError(
             f"{count:,} of the {len(captions):,} {what} have no spaces between their words, so only whole "
             f"phrases could match. Segment them first; for Japanese, {for_japanese}."
         )
+
+
+def refuse_unmatched(results: Sequence[str], references: Sequence[str]) -> None:
+    """Refuse results of which even one holds an artefact that no reference has."""
+    for artefact in MARKERS, SUBWORDS, ENTITIES:
+        known = set[str]().union(*_matches(artefact, references))
+        if found := [each - known for each in _matches(artefact, results) if each - known]:
+            _refuse(artefact, found, len(results), "results")

@@ -10,15 +10,7 @@ from repro.data import coco
 from repro.data.corpus import ImageId
 from repro.data.folder import Entry
 from repro.data.languages import main_language
-from repro.data.text_checks import (
-    BARE_MARKERS,
-    ENTITIES,
-    MARKERS,
-    SUBWORDS,
-    refuse_common,
-    refuse_unmatched,
-    refuse_unsegmented,
-)
+from repro.data.text_checks import ENTITIES, refuse_unless_words, refuse_unmatched
 from repro.data.tokenizers import TOKENIZERS, normalise, tokenizer_name
 from repro.errors import InputError, advising
 from repro.metrics.cleaning import PROTOCOLS, Texts, cleaned, cleaned_with_warnings, count_emptied
@@ -75,10 +67,8 @@ def _refuse_artefacts(texts: Texts, protocol: str, tokenizer: str) -> None:
         texts = texts.map(lambda text: text.replace("&amp;", "&"))
     references = texts.all_references()
     for what, captions in ("references", references), ("results", texts.candidates):
-        refuse_common([MARKERS, BARE_MARKERS, SUBWORDS, ENTITIES], captions, what)
-        if tokenizer != "tinysegmenter":
-            refuse_unsegmented(captions, what, "pass --lang ja")
-    refuse_unmatched([MARKERS, SUBWORDS, ENTITIES], texts.candidates, references)
+        refuse_unless_words(captions, what, tokenizer, "pass --lang ja", also=[ENTITIES])
+    refuse_unmatched(texts.candidates, references)
 
 
 def _could_be_a_runs(results: Sequence[str], tokenizer: str) -> bool:

@@ -103,7 +103,8 @@ def _as_csv(table: Table) -> str:
         lines.append(line)
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerows(lines[:1])  # a dictionary gives its keys
+    if lines:
+        writer.writerow(lines[0].keys())
     writer.writerows(map(_csv_value, line.values()) for line in lines)
     return stream.getvalue()
 

@@ -57,7 +57,8 @@ def _header(titles: Sequence[str]) -> list[str]:
     names = " & ".join(escape(name) for _, _, name in parts) + r" \\"
     if not any(group for group, _, _ in parts):
         return [names]
-    headings, rules = [], []
+    headings = []
+    rules = []
     first = 1
     for group, members in groupby(group for group, _, _ in parts):
         width = len(list(members))
@@ -97,7 +98,8 @@ def _tabular(section: Section, rows: Sequence[Row]) -> list[str]:
             lines.append(rf"\multicolumn{{{count}}}{{@{{}}l}}{{{text}}} \\")
     columns = ["r" if section.is_numeric(title) else "l" for title in section.titles]
     if max(map(len, labels)) > (9 if stacked else 24):
-        columns[0] = rf"p{{{0.14 if stacked else 0.27 if count > 5 else 0.42}\linewidth}}"
+        width = 0.14 if stacked else 0.27 if count > 5 else 0.42  # at which long labels wrap
+        columns[0] = rf"p{{{width}\linewidth}}"
     return [
         rf"\setlength{{\tabcolsep}}{{{2 if stacked else 4}pt}}%",
         rf"\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",

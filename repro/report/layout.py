@@ -1,7 +1,7 @@
 """A table as sections of plain text, the answer first. Each format escapes and draws these."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,12 +9,15 @@ from repro.metrics.registry import METRICS
 from repro.recipe import describe_value
 from repro.report.wording import (
     NOTHING,
+    claim_texts,
     comparability,
     interval_name,
+    language_title,
+    metric_titles,
     number,
     row_title,
-    share_span,
     span,
+    variant_title,
     what_differs,
 )
 from repro.store.records import DataCheck
@@ -42,18 +45,14 @@ class Section(NamedTuple):
         return all(NUMERIC.fullmatch(row[title]) for row in self.rows)
 
 
-def _tidy(rows: Sequence[Row], unless_constant: Collection[str] = ("Language", "Seeds")) -> list[Row]:
-    """Give all rows the same columns. Leave out the empty ones, and these if they are constant."""
+def _tidy(rows: Sequence[Row]) -> list[Row]:
+    """Give all rows the same columns. Leave out empty ones, and a language or seeds that all share."""
     titles = []
     for title in dict.fromkeys(title for row in rows for title in row):
         texts = {row.get(title, NOTHING) for row in rows}
-        if texts != {NOTHING} and (len(texts) > 1 or title not in unless_constant):
+        if texts != {NOTHING} and (len(texts) > 1 or title not in ("Language", "Seeds")):
             titles.append(title)
     return [{title: row.get(title, NOTHING) for title in titles} for row in rows]
-
-
-def language_title(table: Table, language: str) -> str:
-    return table.titles.languages.get(language, language)
 
 
 def row_label(table: Table, row: str, language: str) -> str:
@@ -139,7 +138,7 @@ def _models(table: Table) -> Section:
 
 
 def _units(table: Table, comparisons: Sequence[Comparison]) -> list[str]:
-    metrics = " or ".join(dict.fromkeys(METRICS[each.metric].title for each in comparisons if each.metric))
+    metrics = metric_titles(comparisons)
     scale = f" × {table.scale}" if table.scale != 1 else ""
     return [f"Differences are in {metrics}{scale}."] if metrics else []
 
@@ -152,38 +151,25 @@ def _claim_findings(table: Table) -> Section:
 
 
 def variant_findings(table: Table) -> Section:
-    findings = []
-    for variant in table.variants:
-        name = f"{variant.row} ({what_differs(variant)}) against {row_title(table, variant.of)}"
-        if len({each.language for each in table.variants}) > 1:
-            name += f" in {language_title(table, str(variant.language))}"
-        findings.append(f"{name}. {variant.finding}")
-    return Section(
-        "Variants against their bases",
-        notes=findings + _units(table, [each for each in table.variants if each.interval]),
-    )
+    findings = [f"{variant_title(table, variant)}. {variant.finding}" for variant in table.variants]
+    units = _units(table, [variant for variant in table.variants if variant.interval])
+    return Section("Variants against their bases", notes=findings + units)
+
+
+def _interval_columns(interval: str, p_value: float | None) -> Row:
+    """An interval without a p-value covers the test images alone, and gets a column that says so."""
+    empty = {interval_name(True): NOTHING, interval_name(False): NOTHING}
+    return empty | {interval_name(p_value is not None): interval}
 
 
 def _claim_row(table: Table, claim: JudgedClaim) -> Row:
-    ours = number(table, claim.difference, "+")
-    interval = span(table, claim.interval, "+")
-    papers = number(table, claim.reported_difference, "+")
+    ours, interval, papers = claim_texts(table, claim)
     if claim.wins is not None:
         ours = f"{claim.wins} of {claim.of}"
     elif claim.ratio is not None:
         ours = f"{claim.ratio:.0%}"
-    elif claim.share is not None:
-        ours = f"{claim.share:.0%}"
-        interval = share_span(claim)
-        papers = NOTHING if claim.reported_share is None else f"{claim.reported_share:.0%}"
-    return {
-        "Claim": claim.text,
-        "Ours": ours,
-        interval_name(True): interval if claim.p_value is not None else NOTHING,
-        interval_name(False): interval if claim.p_value is None else NOTHING,
-        "Paper": papers,
-        "Verdict": claim.verdict,
-    }
+    intervals = _interval_columns(interval, claim.p_value)
+    return {"Claim": claim.text, "Ours": ours, **intervals, "Paper": papers, "Verdict": claim.verdict}
 
 
 def claim_numbers(table: Table) -> Section:
@@ -257,15 +243,11 @@ def _test_losses(table: Table) -> Section:
     titles = table.titles.diagnostics
     measured = [entry for entry in table.diagnostics if entry.test_losses]
     names = dict.fromkeys([*titles, *(name for entry in measured for name in entry.test_losses)])
-    rows = [
-        _place(table, entry.row, entry.language)
-        | {
-            titles.get(name, name): f"{entry.test_losses[name]:.3f}"
-            for name in names
-            if name in entry.test_losses
-        }
-        for entry in measured
-    ]
+    rows = []
+    for entry in measured:
+        losses = {titles.get(name, name): entry.test_losses.get(name) for name in names}
+        texts = {title: NOTHING if loss is None else f"{loss:.3f}" for title, loss in losses.items()}
+        rows.append(_place(table, entry.row, entry.language) | texts)
     return Section("Measured on the test references", _tidy(rows))
 
 
@@ -296,20 +278,16 @@ def _two_runs(table: Table, details: bool) -> list[Section]:
     for cell in table.cells:
         if cell.ours is None and cell.other is None:
             continue
-        interval = span(table, cell.difference_interval, "+")
-        rows.append(
-            _place(table, cell.row, cell.language)
-            | {
-                "Metric": METRICS[cell.metric].title,
-                "Seeds": f"{cell.seeds} and {cell.other_seeds or 0}",
-                "First": number(table, cell.ours),
-                "Second": number(table, cell.other),
-                "Difference": number(table, cell.difference, "+"),
-                interval_name(True): interval if cell.p_value is not None else NOTHING,
-                interval_name(False): interval if cell.p_value is None else NOTHING,
-                "Verdict": cell.verdict,
-            }
-        )
+        row = _place(table, cell.row, cell.language) | {
+            "Metric": METRICS[cell.metric].title,
+            "Seeds": f"{cell.seeds} and {cell.other_seeds or 0}",
+            "First": number(table, cell.ours),
+            "Second": number(table, cell.other),
+            "Difference": number(table, cell.difference, "+"),
+            **_interval_columns(span(table, cell.difference_interval, "+"), cell.p_value),
+            "Verdict": cell.verdict,
+        }
+        rows.append(row)
     notes = _scale_note(table)
     if any(cell.paired is False for cell in table.cells):
         notes.append("The runs have different test images, so the differences are unpaired.")

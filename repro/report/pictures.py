@@ -14,8 +14,9 @@ from rich.text import Text
 
 from repro.files import printable
 from repro.report.drawing import our_style, save_figures
-from repro.report.layout import in_table_order, language_title, row_label
+from repro.report.layout import in_table_order, row_label
 from repro.report.plots import LINE, OURS, WIDTH, caption
+from repro.report.wording import language_title
 from repro.store.figures import AttentionExample, Figures, Sample, jpeg_image
 from repro.verdict.table import Table
 

@@ -4,7 +4,7 @@ Each has one column of panels, so that it can be read in a paper's column or on 
 """
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import cycle, product
 
 from matplotlib.axes import Axes
@@ -13,11 +13,11 @@ from matplotlib.ticker import MaxNLocator
 
 from repro.files import printable
 from repro.metrics.registry import METRICS
-from repro.report.layout import in_table_order, language_title, row_label
-from repro.report.wording import interval_name, row_title, what_differs
+from repro.report.layout import in_table_order, row_label
+from repro.report.wording import interval_name, language_title, metric_titles, variant_title
 from repro.store.records import Epoch
 from repro.store.results import Results
-from repro.verdict.table import Comparison, Interval, JudgedClaim, Table
+from repro.verdict.table import Comparison, JudgedClaim, Table
 
 OURS = "#1f5fa8"
 THEIRS = "#c2571a"
@@ -119,35 +119,36 @@ def scores_plot(table: Table) -> Figure | None:
     return figure
 
 
-def _draw_comparison(
-    panel: Axes, y: int, judged: Comparison, value: float | None, interval: Interval | None, scale: float
-) -> None:
-    panel.plot((value or 0) * scale, y, "o", color=OURS, label="ours")
+def _draw_comparison(panel: Axes, y: int, judged: Comparison, table: Table) -> None:
+    """Draw a difference on the paper's scale, or a share in percent, with a line where there is no effect."""
+    if isinstance(judged, JudgedClaim) and judged.share is not None:
+        scale = 100
+        no_effect = judged.factor or 1
+        ours = judged.share
+        interval = judged.share_interval
+        papers = judged.reported_share
+    else:
+        scale = table.scale
+        no_effect = 0
+        ours = judged.difference or 0
+        interval = judged.interval
+        papers = judged.reported_difference if isinstance(judged, JudgedClaim) else None
+    panel.axvline(no_effect * scale, color="#555", linewidth=1)
+    panel.plot(ours * scale, y, "o", color=OURS, label="ours")
     if interval:
         tested = judged.p_value is not None
         bounds = [bound * scale for bound in interval]
         panel.plot(bounds, [y, y], "-" if tested else "--", color=OURS, label=interval_name(tested))
+    if papers is not None:
+        panel.plot(papers * scale, y, "D", color=THEIRS, label="the paper's")
 
 
 def claims_plot(table: Table) -> Figure | None:
     """Plot the claims that are differences, those that are shares, and the variants, each in a panel."""
-
-    def label(name: str, judged: Comparison) -> str:
-        return _wrapped(f"{name}\n({judged.verdict})", LABEL_WIDTH)
-
-    def metric(comparisons: Iterable[Comparison]) -> str:
-        return " or ".join(dict.fromkeys(METRICS[str(each.metric)].title for each in comparisons))
-
-    claims = [claim for claim in table.claims if claim.interval]
-    differences = {label(claim.text, claim): claim for claim in claims if claim.share is None}
-    shares = {label(claim.text, claim): claim for claim in claims if claim.share is not None}
-    variants = {}
-    for variant in table.variants:
-        name = f"{variant.row} ({what_differs(variant)})\nagainst {row_title(table, variant.of)}"
-        if len({each.language for each in table.variants}) > 1:
-            name += f", {language_title(table, str(variant.language))}"
-        if variant.interval:
-            variants[_wrapped(name, LABEL_WIDTH)] = variant
+    claims = {_wrapped(f"{c.text}\n({c.verdict})", LABEL_WIDTH): c for c in table.claims if c.interval}
+    differences = {label: claim for label, claim in claims.items() if claim.share is None}
+    shares = {label: claim for label, claim in claims.items() if claim.share is not None}
+    variants = {_wrapped(variant_title(table, v, "\n"), LABEL_WIDTH): v for v in table.variants if v.interval}
     groups = [group for group in (differences, shares, variants) if group]
     if not groups:
         return None
@@ -155,25 +156,10 @@ def claims_plot(table: Table) -> Figure | None:
     figure, panels = _figure(table, [_height(list(group)) for group in groups])
     for panel, group in zip(panels, groups, strict=True):
         for y, judged in enumerate(group.values()):
-            papers = None
-            if isinstance(judged, JudgedClaim) and group is shares:
-                scale = 100
-                papers = judged.reported_share
-                panel.axvline(scale * (judged.factor or 1), color="#555", linewidth=1)
-                _draw_comparison(panel, y, judged, judged.share, judged.share_interval, scale)
-            else:
-                scale = table.scale
-                papers = judged.reported_difference if isinstance(judged, JudgedClaim) else None
-                panel.axvline(0, color="#555", linewidth=1)
-                _draw_comparison(panel, y, judged, judged.difference, judged.interval, scale)
-            if papers is not None:
-                panel.plot(papers * scale, y, "D", color=THEIRS, label="the paper's")
-        name = metric(group.values())
-        _set_labels(
-            panel,
-            list(group),
-            f"{name} kept (%)" if group is shares else _scaled(f"Difference in {name}", table),
-        )
+            _draw_comparison(panel, y, judged, table)
+        metric = metric_titles(group.values())
+        axis = f"{metric} kept (%)" if group is shares else _scaled(f"Difference in {metric}", table)
+        _set_labels(panel, list(group), axis)
     _add_legend(figure)
     return figure
 

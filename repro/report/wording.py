@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from repro.files import configs_folder
@@ -25,7 +24,7 @@ SYMPTOMS = {
 
 def paper_data(folder: str, paper: str) -> dict[str, Any]:
     """Read a paper's file in a folder of original_configs/. A paper that this repro lacks has no data."""
-    paths: dict[str, Path] = {path.stem: path for path in (configs_folder() / folder).glob("*.toml")}
+    paths = {path.stem: path for path in (configs_folder() / folder).glob("*.toml")}
     return read_toml(paths[paper]) if paper in paths else {}
 
 
@@ -42,6 +41,10 @@ def row_title(table: Table, row: str) -> str:
     return table.titles.rows.get(row, row)
 
 
+def language_title(table: Table, language: str) -> str:
+    return table.titles.languages.get(language, language)
+
+
 def what_differs(variant: JudgedVariant) -> str:
     changes = [f"{key} = {describe_value(value)}" for key, value in variant.settings.items()]
     return ", ".join(changes) or "no change"
@@ -49,11 +52,6 @@ def what_differs(variant: JudgedVariant) -> str:
 
 def comparability(table: Table) -> str:
     return "Comparable with the paper." if table.comparable else "Not comparable with the paper."
-
-
-def _listed(parts: Iterable[str]) -> str:
-    *first, last = parts
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _tally(verdicts: Sequence[str], noun: str) -> str:
@@ -64,12 +62,34 @@ def _tally(verdicts: Sequence[str], noun: str) -> str:
     if len(counts) == 1:
         count = "Both" if len(verdicts) == 2 else f"All {len(verdicts)}"
         return f"{count} {noun.format(s='s')} are {verdicts[0]}."
-    parts = (f"{n} {'is' if n == 1 else 'are'} {verdict}" for verdict, n in counts)
-    return f"Of {len(verdicts)} {noun.format(s='s')}, {_listed(parts)}."
+    *first, last = (f"{n} {'is' if n == 1 else 'are'} {verdict}" for verdict, n in counts)
+    return f"Of {len(verdicts)} {noun.format(s='s')}, {', '.join(first)} and {last}."
 
 
 def interval_name(has_seed_variance: bool) -> str:
     return "95% CI" if has_seed_variance else "95% CI over test images only"
+
+
+def metric_titles(comparisons: Iterable[Comparison]) -> str:
+    return " or ".join(dict.fromkeys(METRICS[each.metric].title for each in comparisons if each.metric))
+
+
+def variant_title(table: Table, variant: JudgedVariant, line_break: str = " ") -> str:
+    title = f"{variant.row} ({what_differs(variant)}){line_break}against {row_title(table, variant.of)}"
+    if len({each.language for each in table.variants}) > 1:
+        title += f" in {language_title(table, str(variant.language))}"
+    return title
+
+
+def claim_texts(table: Table, claim: JudgedClaim) -> tuple[str, str, str]:
+    """Format our difference or share, its interval, and the paper's."""
+    if claim.share is None:
+        papers = number(table, claim.reported_difference, "+")
+        return number(table, claim.difference, "+"), span(table, claim.interval, "+"), papers
+    bounds = claim.share_interval
+    interval = f"{100 * bounds[0]:.0f} to {bounds[1]:.0%}" if bounds else "unbounded"
+    papers = NOTHING if claim.reported_share is None else f"{claim.reported_share:.0%}"
+    return f"{claim.share:.0%}", interval, papers
 
 
 def _difference(table: Table, judged: Comparison) -> str:
@@ -85,29 +105,20 @@ def _difference(table: Table, judged: Comparison) -> str:
     return f"No {'gain' if isinstance(judged, JudgedClaim) else 'difference'} was found ({value}, {interval})"
 
 
-def share_span(claim: JudgedClaim) -> str:
-    if claim.share_interval is None:
-        return "unbounded"
-    low, high = claim.share_interval
-    return f"{100 * low:.0f} to {high:.0%}"
-
-
 def _comparison(table: Table, claim: JudgedClaim) -> str:
+    ours, interval, papers = claim_texts(table, claim)
     inside = None if claim.excludes_reported is None else not claim.excludes_reported
     if claim.share is None:
         sentence = _difference(table, claim)
-        papers = None if claim.reported_difference is None else number(table, claim.reported_difference, "+")
     else:
         sentence = (
-            f"{row_title(table, claim.row)} keeps {claim.share:.0%} of "
-            f"{row_title(table, str(claim.against))}'s {METRICS[str(claim.metric)].title} "
-            f"({interval_name(claim.p_value is not None)} {share_span(claim)})"
+            f"{row_title(table, claim.row)} keeps {ours} of {row_title(table, str(claim.against))}'s "
+            f"{metric_titles([claim])} ({interval_name(claim.p_value is not None)} {interval})"
         )
-        papers = None if claim.reported_share is None else f"{claim.reported_share:.0%}"
         if inside is not None and claim.reported_share is not None:
             bounds = claim.share_interval
             inside = bounds[0] <= claim.reported_share <= bounds[1] if bounds else None
-    if papers is None:
+    if papers == NOTHING:
         return f"{sentence}."
     if inside is None:
         return f"{sentence}, and the paper's is {papers}."

@@ -98,9 +98,8 @@ def write_report(run: RunFolder) -> Table:
     write_text(run.path / "table1.md", render(table, "markdown"))
     write_text(run.path / "table1.tex", table_to_input(table))
     claims = run.path / "claims.tex"
-    if not claims.exists() or claims.read_bytes().startswith(
-        FIRST_LINE.encode()
-    ):  # else it is the user's own
+    is_the_users = claims.exists() and not claims.read_bytes().startswith(FIRST_LINE.encode())
+    if not is_the_users:
         write_text(claims, claims_to_input(table))
     svgs = svg_plots(results, table)
     folder = run.path / "figures"

@@ -30,7 +30,7 @@ class Contrast:
     first: Estimate
     second: Estimate
     factor: float = 1.0
-    training: Variance | None = None  # of one training. One seed does not measure it
+    training: Variance | None = None  # the seed variance of one training; None with one seed
 
     @property
     def value(self) -> float:

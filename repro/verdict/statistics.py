@@ -107,7 +107,8 @@ class Variance(NamedTuple):
 
 def _pooled(parts: Iterable[tuple[np.ndarray, int]]) -> Variance | None:
     """Pool groups of residuals, each with its degrees of freedom. Return None if there are none."""
-    squares, total_df = 0.0, 0
+    squares = 0.0
+    total_df = 0
     for residuals, df in parts:
         squares += float(np.square(residuals).sum())
         total_df += df

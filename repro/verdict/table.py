@@ -55,9 +55,8 @@ class Cell(Record):
     other_signature: str | None = None
 
     def model_post_init(self, context: Any) -> None:
-        self.model_fields_set.update(
-            Cell.model_fields
-        )  # so that table1.json has every field, if only as null
+        """Mark every field as set, so that table1.json has it, if only as null."""
+        self.model_fields_set.update(Cell.model_fields)
 
     @property
     def seeds(self) -> int:

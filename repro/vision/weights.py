@@ -133,8 +133,6 @@ def _from_hub(name: str) -> Path:
 
 def local_weights(weights: str, data: Path) -> Path | None:
     """Return the file or folder that `vision.weights` names, here or in the data folder, if there is one."""
-    if weights == SEEDED:
-        return None
     return next((path for path in (Path(weights).expanduser(), data / weights) if path.exists()), None)
 
 
