@@ -20,6 +20,7 @@ from rich.progress import (
 log = logging.getLogger("repro")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 SECONDS_BETWEEN_LINES = 60
+BRIEF_SECONDS = 10
 
 
 class ConsoleHandler(logging.Handler):
@@ -29,9 +30,15 @@ class ConsoleHandler(logging.Handler):
 
 
 def log_to_console() -> None:
-    log.setLevel(logging.INFO)
+    """Print what is logged, except for debug lines, which only a run's log file gets."""
+    log.setLevel(logging.DEBUG)
     log.propagate = False
-    log.handlers = [ConsoleHandler()]
+    log.handlers = [ConsoleHandler(logging.INFO)]
+
+
+def is_worth_a_line(seconds: float) -> bool:
+    """Whether to print that a step of this length has ended. Without a terminal, brief ones pass unsaid."""
+    return console.is_terminal or seconds >= BRIEF_SECONDS
 
 
 def clock(seconds: float) -> str:

@@ -31,6 +31,14 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def every_epoch_is_printed():
+    """As on a terminal, so that a test sees what a command has trained."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("repro.progress.BRIEF_SECONDS", 0)
+        yield
+
+
 @pytest.fixture(scope="session", params=BACKENDS)
 def ops(request):
     return request.param

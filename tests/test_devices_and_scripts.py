@@ -127,21 +127,23 @@ def test_the_demo_from_another_folder(tmp_path):
     if not (stamp.exists() and stamp.read_text().startswith(f"{SCRIPTS.resolve().parent} ")):
         pytest.skip("needs the environment that scripts/test.sh makes for this checkout")
     command = [SCRIPTS / "reproduce_table1.sh", "--device", "cpu", "--set", "train.epochs=6"]
-    printed = subprocess.check_output(
-        command, cwd=tmp_path, env=os.environ | {"REPRO_VENV": sys.prefix}, text=True
-    )
-    assert (
-        printed.count("Table 1, on drawn scenes") == 2
-        and "reproduce_table1.sh all" in printed.splitlines()[-1]
-    )
+    environment = os.environ | {"REPRO_VENV": sys.prefix}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, text=True, capture_output=True, check=True)
+    assert done.stdout.count("Table 1, on synthetic images") == done.stdout.count("far above") == 2
+    *_, verb, archive = done.stdout.split()
+    assert verb == "compare" and (SCRIPTS.parent / archive).is_file()
+    assert done.stderr.count(": finished, with epoch") == 11
+    assert "english, seed 0, epoch 2:" not in done.stderr
+    assert "english, seed 0, epoch 2:" in (tmp_path / "runs/cycle-attn-demo/log.txt").read_text()
     for name, count in ("artificial-tokens-demo", 20), ("cycle-attn-demo", 18):
         table = load(tmp_path / "runs" / name / "table1.json")
         assert table["complete"] and len(table["cells"]) == count
-        assert len(run_cli("compare", tmp_path / "runs" / name).out.splitlines()) <= 45
+        assert len(run_cli("compare", tmp_path / "runs" / name).out.splitlines()) <= 50
         assert not any(entry["problem"] for entry in table["diagnostics"])
         cider = {(c["row"], c["language"]): c["ours"] for c in table["cells"] if c["metric"] == "cider"}
         for entry in table["diagnostics"]:
             assert entry["scores"]["wrong-images"]["cider"] < cider[entry["row"], entry["language"]] / 2
+    assert len(set(cider.values())) == 6 and cider["dual-attn", "de"] > cider["trans", "de"]
     for language in "en", "jp":
         results = load(tmp_path / f"runs/artificial-tokens-demo/rows/en+jp/seed-0/test.{language}.json")
         assert all(result["caption"].isascii() == (language == "en") for result in results)

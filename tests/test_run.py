@@ -1,4 +1,4 @@
-"""`repro run` from end to end, on a few drawn scenes."""
+"""`repro run` from end to end, on a few synthetic images."""
 
 import json
 import shutil

@@ -23,6 +23,7 @@ def test_a_trial_goes_down_to_a_verified_archive_and_the_estimate(tmp_path):
     )
     result = run_cli(*trial)
     assert result.code == 0 and "captions: scored afresh, and equal" in result.out, result
+    assert "mean nothing" in result.out.splitlines()[0] and "Table 1" not in result.out
     assert "with 3 seed(s)" in result.out and "time: about" in result.out.splitlines()[-1]
     table = load(run / "table1.json")
     assert (

@@ -103,7 +103,7 @@ def test_claims_name_the_data_as_the_table_does(cycle_run, tmp_path):
 
 
 def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
-    """The "paper" is a small recipe on drawn scenes, and prints what its seed 0 scores."""
+    """The "paper" is a small recipe on synthetic images, and prints what its seed 0 scores."""
     save_file(seeded_tensors(ARCHITECTURES["resnet-small"]), tmp_path / "weights.safetensors")
     (recipe := tmp_path / "paper.toml").write_text(
         'name = "other"\nextends = "artificial-tokens-demo"\nvision.weights = "weights.safetensors"\n'

@@ -27,12 +27,19 @@ from repro.store.folder import RunFolder
 
 TRIAL_SUFFIX = "-trial"
 AFTER_THE_DEMO = """\
-That was the demo, on drawn scenes. This tries the papers' data, and says first what it would download:
+That was the demo. From the top of the checkout, this tries the papers' data, and asks before it downloads:
 
-    scripts/reproduce_table1.sh all --data data --seeds 3 --trial      (or: repro run ...)"""
-AFTER_THE_TRIAL = """\
-The trial went through. Its scores mean nothing.
-The same command without --trial is the whole run, with {seeds} seed(s):"""
+    scripts/reproduce_table1.sh all --data data --seeds 3 --trial
+
+And this shows our own table, on real photographs:
+
+    .venv/bin/repro compare results/flickr9k-cycle/archive.zip"""
+BEFORE_THE_TRIAL = (
+    "This is a trial of every stage on a few images. Its scores mean nothing, so none is printed."
+)
+AFTER_THE_TRIAL = (
+    "The trial went through. The same command without --trial is the whole run, with {seeds} seed(s):"
+)
 
 
 def load_recipes(arguments: Namespace) -> list[Recipe]:
@@ -106,13 +113,16 @@ def main(arguments: Namespace) -> int:
     execution = Execution(arguments.device, arguments.ops, arguments.jobs, slurm)
     consent = Consent(arguments.yes, arguments.flickr_mirror, arguments.accept_checksum)
     if arguments.trial:
+        print(BEFORE_THE_TRIAL, flush=True)
         wholes = [open_experiment(each, data, RunFolder(out / each.name), seeds) for each in recipes]
         recipes = [_trial_recipe(recipe) for recipe in recipes]
         seeds = [0]
 
-    folders, failures = [], []
+    folders = []
+    failures = []
     for folder, table in run(recipes, data, out, seeds, execution, consent, arguments.argv, arguments.trial):
-        print(render(table, "text"))
+        if not arguments.trial:
+            print(render(table, "text"), flush=True)
         log.info(f"the report is {folder.path / 'report.html'}\n")
         folders.append(folder)
         failures += [f"{table.name}, {job}: {cause}" for job, cause in folder.record().failures.items()]

@@ -1,4 +1,7 @@
-"""The demo's synthetic images: a shape on a plain ground, described in English, Japanese and German.
+"""The demo's synthetic images: two shapes on a plain ground, in English, Japanese and German.
+
+Two shapes give attention somewhere to go. The English leaves out the small one's colour, so a model that only
+translates cannot get the German right, and one that sees the image must find that shape in it.
 
 The files have the layouts of COCO and of Multi30K, so that the demo goes through the real readers.
 """
@@ -13,10 +16,11 @@ from filelock import FileLock
 from PIL import Image, ImageDraw
 
 from repro.data.multi30k import file_names
-from repro.files import cache_folder, write_json, write_text
+from repro.files import cache_folder, file_digest, write_json, write_text
 
 SIDE = 64
-RADIUS = 20
+LARGE = 16  # the radius of a scene's first object
+SMALL = 10  # and of its second
 COLOURS = {  # the fill, then Japanese and the stem of the German adjective
     "red": ("#e02020", "赤い", "rot"),
     "green": ("#20b030", "緑の", "grün"),
@@ -24,66 +28,78 @@ COLOURS = {  # the fill, then Japanese and the stem of the German adjective
     "yellow": ("#f0e020", "黄色い", "gelb"),
     "white": ("#ffffff", "白い", "weiß"),
     "black": ("#000000", "黒い", "schwarz"),
-    "purple": ("#e020f0", "紫の", "violett"),
-    "turquoise": ("#20f0f0", "水色の", "türkisfarben"),
 }
-SHAPES = {"circle": ("円", "Kreis"), "bar": ("棒", "Balken"), "ring": ("輪", "Ring")}
-GROUNDS = {
-    "sand": ("#b0a078", "砂", "Sand"),
-    "asphalt": ("#606060", "道路", "Asphalt"),
-    "grass": ("#607840", "芝生", "Gras"),
-    "ice": ("#90a8c0", "氷", "Eis"),
-    "clay": ("#985848", "粘土", "Lehm"),
-}
+LARGE_SHAPES = {"circle": ("円", "Kreis"), "bar": ("棒", "Balken"), "ring": ("輪", "Ring")}
+SMALL_SHAPES = {"dot": ("点", "Punkt"), "cross": ("十字", "Kreuz")}
+GROUNDS = ("#b0a078", "#606060", "#607840", "#90a8c0", "#985848")  # no caption names them
 TEMPLATES = {  # the n-th English and German ones translate each other
     "en": [
-        "A {thing} on {ground}.",
-        "A {thing} lies on {ground}.",
-        "There is a {thing} on {ground}.",
-        "On {ground}, a {thing}.",
-        "A {thing} is lying on {ground}.",
+        "A {large} beside a {small}.",
+        "A {large} lies beside a {small}.",
+        "There is a {large} beside a {small}.",
+        "Beside a {small}, a {large}.",
+        "A {large} is lying beside a {small}.",
     ],
     "de": [
-        "Ein {thing} auf {ground}.",
-        "Ein {thing} liegt auf {ground}.",
-        "Da ist ein {thing} auf {ground}.",
-        "Auf {ground} ein {thing}.",
-        "Ein {thing} ruht auf {ground}.",
+        "Ein {large} neben einem {small}.",
+        "Ein {large} liegt neben einem {small}.",
+        "Da ist ein {large} neben einem {small}.",
+        "Neben einem {small} ein {large}.",
+        "Ein {large} ruht neben einem {small}.",
     ],
     "jp": [
-        "{ground}の上に{thing}があります。",
-        "{ground}の上に、{thing}があります。",
-        "{thing}が{ground}の上にあります。",
+        "{small}の隣に{large}があります。",
+        "{small}の隣に、{large}があります。",
+        "{large}が{small}の隣にあります。",
     ],
 }
+
+
+class Shape(NamedTuple):
+    colour: str
+    form: str
+
+    def words(self, language: str, german_ending: str) -> str:
+        _, colour_jp, colour_de = COLOURS[self.colour]
+        form_jp, form_de = (LARGE_SHAPES | SMALL_SHAPES)[self.form]
+        return {
+            "en": f"{self.colour} {self.form}",
+            "jp": colour_jp + form_jp,
+            "de": f"{colour_de}{german_ending} {form_de}",
+        }[language]
+
+    def draw(self, canvas: ImageDraw.ImageDraw, x: int, y: int, radius: int) -> None:
+        fill = COLOURS[self.colour][0]
+        half_width = radius // 3
+        if self.form in ("bar", "cross"):
+            canvas.rectangle((x - half_width, y - radius, x + half_width, y + radius), fill)
+        if self.form == "cross":
+            canvas.rectangle((x - radius, y - half_width, x + radius, y + half_width), fill)
+        if self.form in ("circle", "dot"):
+            canvas.circle((x, y), radius, fill)
+        if self.form == "ring":
+            canvas.circle((x, y), radius, outline=fill, width=half_width)
 
 
 class Scene(NamedTuple):
-    colour: str
-    shape: str
+    large: Shape
+    small: Shape
     ground: str
 
     def captions(self, language: str) -> list[str]:
-        _, colour_jp, colour_de = COLOURS[self.colour]
-        shape_jp, shape_de = SHAPES[self.shape]
-        _, ground_jp, ground_de = GROUNDS[self.ground]
-        thing, place = {
-            "en": (f"{self.colour} {self.shape}", self.ground),
-            "jp": (colour_jp + shape_jp, ground_jp),
-            "de": (f"{colour_de}er {shape_de}", ground_de),
-        }[language]
-        return [template.format(thing=thing, ground=place) for template in TEMPLATES[language]]
+        large = self.large.words(language, "er")
+        small = self.small.form if language == "en" else self.small.words(language, "en")
+        return [template.format(large=large, small=small) for template in TEMPLATES[language]]
 
     def png(self, rng: random.Random) -> bytes:
-        """Draw the scene, with the shape at a random place."""
-        image = Image.new("RGB", (SIDE, SIDE), GROUNDS[self.ground][0])
-        fill = COLOURS[self.colour][0]
-        x, y = (RADIUS + int(rng.random() * (SIDE - 2 * RADIUS)) for _ in "xy")
-        draw = ImageDraw.Draw(image)
-        if self.shape == "bar":
-            draw.rectangle((x - RADIUS // 3, y - RADIUS, x + RADIUS // 3, y + RADIUS), fill)
-        else:
-            draw.circle((x, y), RADIUS, fill if self.shape == "circle" else None, fill, width=4)
+        """Draw the large shape in a random corner, and the small one somewhere in the opposite corner."""
+        image = Image.new("RGB", (SIDE, SIDE), self.ground)
+        canvas = ImageDraw.Draw(image)
+        x, y = (LARGE + 1 if rng.random() < 0.5 else SIDE - LARGE - 2 for _ in "xy")
+        self.large.draw(canvas, x, y, LARGE)
+        play = LARGE - SMALL
+        x, y = (SIDE - 1 - centre + round(play * (2 * rng.random() - 1)) for centre in (x, y))
+        self.small.draw(canvas, x, y, SMALL)
         stream = io.BytesIO()
         image.save(stream, "PNG")
         return stream.getvalue()
@@ -123,10 +139,11 @@ def draw_scenes(root: Path, count: int) -> None:
     def pick(options: Collection[str]) -> str:
         return list(options)[int(rng.random() * len(options))]
 
-    scenes = {
-        f"{number:04}.png": Scene(pick(COLOURS), pick(SHAPES), pick(GROUNDS))
-        for number in range(1, count + 1)
-    }
+    scenes = {}
+    for number in range(1, count + 1):
+        large = Shape(pick(COLOURS), pick(LARGE_SHAPES))
+        small = Shape(pick(COLOURS), pick(SMALL_SHAPES))
+        scenes[f"{number:04}.png"] = Scene(large, small, pick(GROUNDS))
     (root / "scenes").mkdir(parents=True, exist_ok=True)
     for name, scene in scenes.items():
         (root / "scenes" / name).write_bytes(scene.png(rng))
@@ -135,8 +152,8 @@ def draw_scenes(root: Path, count: int) -> None:
 
 
 def scenes_folder(count: int) -> Path:
-    """Return a data folder of this many scenes, which is drawn into the cache on first use."""
-    root = cache_folder() / "scenes" / str(count)
+    """Return a data folder of this many scenes, which is cached until this file changes."""
+    root = cache_folder() / "scenes" / f"{count}-{file_digest(Path(__file__))[:8]}"
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / ".lock"):
         if not (root / "finished").exists():

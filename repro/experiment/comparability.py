@@ -10,7 +10,8 @@ from repro.settings import Recipe, flatten, matches, setting, without_paths
 from repro.store.records import Fingerprint, shipped_network
 from repro.vision.weights import SEEDED
 
-SCENES_NAME = "drawn scenes"
+SCENES_NAME = "synthetic images"
+WHY_SCORES_ARE_HIGH = "Our scores are far above the paper's because these captions follow a few templates."
 UNNAMED = "unnamed data"
 
 
@@ -44,7 +45,7 @@ def _edited_networks(recipe: Recipe, networks: Mapping[str, Fingerprint]) -> lis
 
 def comparability(recipe: Recipe, corpus: Corpus, networks: Mapping[str, Fingerprint]) -> Comparability:
     reasons = [f"The data is not all of the paper's: {reason}" for reason in corpus.not_the_papers]
-    footnotes = []
+    footnotes = [WHY_SCORES_ARE_HIGH] if recipe.data.scenes else []
     vision = without_paths(recipe.settings())["vision"]
     if vision["features"]:
         reasons.append("The image features are stored ones, and nothing shows what made them")

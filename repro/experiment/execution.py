@@ -9,12 +9,12 @@ from pathlib import Path
 
 from repro.backend import Backend
 from repro.errors import InputError
-from repro.experiment.jobs import load_features, run_job, share_done
+from repro.experiment.jobs import describe_end, load_features, run_job, share_done
 from repro.experiment.plan import Plan
 from repro.files import printable
 from repro.papers.base import Job
 from repro.processes import blas_threads
-from repro.progress import console, log, progress_bar
+from repro.progress import console, is_worth_a_line, log, progress_bar
 from repro.store.provenance import usable_cores
 from repro.training.loop import describe_epoch
 
@@ -89,20 +89,25 @@ def failure_in(output: Path) -> str:
 
 @contextmanager
 def watching(plan: Plan, jobs: Sequence[Job]) -> Iterator[Callable[[], None]]:
-    """Keep one display of other processes' work. Yield a function that shows their new epochs."""
+    """Keep one display of other processes' work. Yield a function that shows their new epochs and ends."""
+    at_work = list(jobs)
     shown = {job: len(plan.kept_epochs(job)) for job in jobs if job.trains}
     total = sum(job.recipe.train.epochs for job in shown)
     # One model's epoch can take five times as long as another's, so their rate predicts nothing.
     with progress_bar("training", total, "epochs", sum(shown.values()), steady=False) as advance:
 
         def look() -> None:
+            ended = {job: summary for job in at_work if (summary := plan.summary(job))}
             for job in shown:
                 for entry in plan.kept_epochs(job)[shown[job] :]:
-                    console.print(f"{job}, {describe_epoch(entry)}; {share_done(plan)(0)}")
+                    if is_worth_a_line(entry.seconds):
+                        console.print(f"{job}, {describe_epoch(entry)}; {share_done(plan)(0)}")
                     shown[job] += 1
                     advance(1)
+            for job, summary in ended.items():
+                at_work.remove(job)
+                console.print(describe_end(job, summary))
+                if summary.self_check and not summary.self_check.passed:  # its own warning went to its log
+                    log.warning(f"{job} ran with --ops stock: {summary.self_check.detail}")
 
         yield look
-    for job in jobs:  # the workers' own warnings went to their logs
-        if (summary := plan.summary(job)) and summary.self_check and not summary.self_check.passed:
-            log.warning(f"{job} ran with --ops stock: {summary.self_check.detail}")

@@ -15,7 +15,7 @@ from repro.models.parameters import parameter_arrays
 from repro.papers import new_task
 from repro.papers.base import Job
 from repro.papers.model_file import load_model, save_model
-from repro.progress import log
+from repro.progress import is_worth_a_line, log
 from repro.settings import setting
 from repro.store.folder import JobFolder
 from repro.store.provenance import conditions
@@ -53,6 +53,10 @@ def share_done(experiment: Experiment, job: Job | None = None) -> Callable[[int]
         if each is not job:  # one that stopped early counts as whole
             done += epochs if experiment.summary(each) else len(experiment.kept_epochs(each))
     return lambda epochs: f"{100 * (done + epochs) // total}% of the run's epochs are done"
+
+
+def describe_end(job: Job, summary: JobSummary) -> str:
+    return f"{job}: finished, with epoch {summary.selected_epoch} of {summary.epochs_run} selected"
 
 
 def _set_aside(folder: JobFolder, name: str) -> None:
@@ -142,7 +146,8 @@ def _train(plan: Plan, job: Job, features: FeatureTable, record: JobRecord, bega
         attempt.epochs.append(entry.epoch)
         attempt.seconds = round(time.monotonic() - began, 2)
         folder.save(record)
-        log.info(f"{job}, {describe_epoch(entry)}; {share(entry.epoch)}")
+        say = log.info if is_worth_a_line(entry.seconds) else log.debug
+        say(f"{job}, {describe_epoch(entry)}; {share(entry.epoch)}")
 
     def note() -> str:
         return share(len(checkpoint.history))
@@ -200,7 +205,7 @@ def _train_and_caption(plan: Plan, job: Job, features: FeatureTable) -> None:
     record.attempts[-1].seconds = round(time.monotonic() - began, 2)
     folder.save(record)
     folder.write_output(folder.summary_file, summary)
-    log.info(f"{job}: finished, with epoch {summary.selected_epoch} selected")
+    log.info(describe_end(job, summary))
 
 
 def run_job(plan: Plan, job: Job, features: FeatureTable) -> None:

@@ -78,6 +78,8 @@ class Experiment:
         for key, data in corpus.datasets.items():
             if data.skipped:
                 corpus.notes.append(f"{key}: {data.skipped:,} captions are empty after cleaning, and skipped")
+        if recipe.data.scenes:
+            corpus.not_the_papers = ["the images are synthetic"]
         if self.trial:
             corpus.not_the_papers.insert(0, "this is a trial, on a few of the images")
         elif listed:

@@ -25,6 +25,7 @@ from repro.store.paper import Claim, PaperFacts
 from repro.store.records import DataCheck
 from repro.training.captions import Captioner
 from repro.training.task import Task
+from repro.verdict.table import Titles
 from repro.vision.table import FeatureTable
 
 Counts = TypeVar("Counts")
@@ -122,6 +123,7 @@ class Reported(PaperFacts, Generic[Counts]):
     table: list[PrintedLine]
     claims: list[ClaimTemplate]
     data: Counts  # by which the paper's data is recognised
+    titles: Titles
 
 
 class Paper(ABC):

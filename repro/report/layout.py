@@ -145,7 +145,12 @@ def _units(table: Table, comparisons: Sequence[Comparison]) -> list[str]:
 
 def _claim_findings(table: Table) -> Section:
     claims = [claim for claim in table.claims if claim.requested]
-    findings = [f"{claim.text}: {claim.verdict}. {claim.finding}" for claim in claims]
+    findings = [
+        f"{claim.text} in the paper. {claim.finding}"
+        if claim.verdict == "counted"
+        else f"{claim.text}: {claim.verdict}. {claim.finding}"
+        for claim in claims
+    ]
     units = _units(table, [claim for claim in claims if claim.interval and claim.share is None])
     return Section(f"The paper's claims, on {table.data}", notes=findings + units)
 

@@ -152,7 +152,7 @@ def _finding(table: Table, judged: JudgedClaim | JudgedVariant) -> str:
         return f"Here {title} wins {judged.wins} of {judged.of}."
     if judged.ratio is not None:
         return (
-            f"{title} has {judged.ratio:.0%} of the parameters of the separate models, "
+            f"Here {title} has {judged.ratio:.0%} of the parameters of the separate models, "
             f"or {judged.ratio_with_resnet:.0%} with a ResNet for each model."
         )
     return _comparison(table, judged) + _planning(table, judged)

@@ -76,12 +76,14 @@ class ArtificialTokensPaper(Paper):
         return MultilingualTask(job, captioner, datasets, features)
 
     def claims(self, recipe: TokensRecipe) -> list[Claim]:
-        languages, claims = recipe.data.languages, []
+        languages = recipe.data.languages
+        claims = []
         joint = "+".join(languages)
         for claim in self.reported.claims if len(languages) > 1 else ():
             if claim.kind == "comparison":
                 for each in languages:
-                    id, text = claim.id.format(language=each), claim.text.format(language=each)
+                    id = claim.id.format(language=each)
+                    text = claim.text.format(language=self.reported.titles.languages.get(each, each))
                     claims.append(claim.filled(id=id, text=text, row=joint, against=each, language=each))
             else:
                 claims.append(claim.filled(row=joint, against=languages))
