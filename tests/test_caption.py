@@ -80,8 +80,8 @@ def test_attention_is_drawn_for_a_given_text(cycle_run, tmp_path, monkeypatch):
 def test_the_arrays_of_attention(row, sees_image, reads_english, cycle_run, ops):
     model = repro.load_model(cycle_run / f"rows/{row}/seed-0/model.npz", device="cpu", ops=ops)
     image = scenes_folder(80) / "scenes/0001.png"
-    found = model.attention(image, "Ein roter Kreis neben einem Punkt")
-    other = model.attention(image, "Ein roter Balken neben einem Punkt")
+    found = model.attention(image, "Ein roter Kreis neben einem")
+    other = model.attention(image, "Ein roter Balken neben einem")
     assert (found.regions is not None, found.english is not None) == (sees_image, reads_english)
     arrays = [(found.regions, other.regions, model.recipe.vision.grid**2)] if sees_image else []
     if reads_english:

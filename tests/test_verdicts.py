@@ -10,6 +10,7 @@ import pytest
 from sacrebleu.metrics import BLEU
 from safetensors.numpy import save_file
 
+from repro.data.scenes import draw_scenes
 from repro.metrics.bleu import bleu_counts
 from repro.metrics.registry import METRICS, Metric, Scorer
 from repro.metrics.scoring import scores
@@ -104,10 +105,11 @@ def test_claims_name_the_data_as_the_table_does(cycle_run, tmp_path):
 
 def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
     """The "paper" is a small recipe on synthetic images, and prints what its seed 0 scores."""
+    draw_scenes(tmp_path, 80)
     save_file(seeded_tensors(ARCHITECTURES["resnet-small"]), tmp_path / "weights.safetensors")
     (recipe := tmp_path / "paper.toml").write_text(
         'name = "other"\nextends = "artificial-tokens-demo"\nvision.weights = "weights.safetensors"\n'
-        "data.scenes = 80\nmodel.units = 16\nsplit = { validation = 8, test = 12 }\n"
+        "data.scenes = 0\nmodel.units = 16\nsplit = { validation = 8, test = 12 }\n"
         "train.epochs = 2\ndecode.beam = 2"
     )
     reported, run = PAPERS["artificial-tokens"].reported, tmp_path / "other"
@@ -136,11 +138,17 @@ def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
     result = check("--seeds", "2")
     assert result.code == 0 and "Comparable with the paper." in result.out, result.out
     assert Counter(cell["verdict"] for cell in cells_of(run).values()) == {"consistent": 19, "suspect": 1}
+    assert "vision.weights=ResNet50.model" not in result.out
     table[2].values[4] += 20
     result = check("--seeds", "2")
     assert result.code == 1 and result.err.count("failed:") == 1 and "jp, jp, cider is below" in result.err
     assert "1 is below" in result.out and result.out.count("↓") == 2  # with the legend's
+    assert "vision.weights=ResNet50.model" in result.out
     assert run_cli("verify", run).code == 0
+    stored = run / "recipe.toml"
+    stored.write_text(stored.read_text().replace("weights.safetensors", "theirs/ResNet50.model"))
+    with_theirs = run_cli("compare", run).out
+    assert "1 is below" in with_theirs and "vision.weights=ResNet50.model" not in with_theirs
 
 
 def test_the_check_fails_a_run_that_is_incomplete_or_not_comparable(tokens_run, tmp_path):

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from repro.files import configs_folder
 from repro.metrics.registry import METRICS
 from repro.recipe import describe_value, read_toml
 from repro.records import validated
+from repro.settings import Recipe
 from repro.store.results import Results
 from repro.verdict.evidence import Evidence
 from repro.verdict.paper import against_paper
@@ -158,11 +160,15 @@ def _finding(table: Table, judged: JudgedClaim | JudgedVariant) -> str:
     return _comparison(table, judged) + _planning(table, judged)
 
 
-def _headline(table: Table) -> list[str]:
+def _headline(table: Table, recipe: Recipe) -> list[str]:
     lines = []
     cells = [cell.verdict for cell in table.cells if cell.reported is not None and cell.requested]
     if table.comparable and cells:
         lines.append(_tally(cells, "cell{s} of the paper's table"))
+        weights = paper_data("reported", recipe.paper).get("weights")
+        differs = "above" in cells or "below" in cells
+        if differs and weights and PurePath(recipe.vision.weights).name != weights["authors_file"]:
+            lines.append(weights["advice"])
     claims = [claim for claim in table.claims if claim.kind == "comparison" and claim.requested]
     if claims:
         lines.append(_tally([claim.verdict for claim in claims], "comparison{s} from the paper"))
@@ -226,7 +232,7 @@ def comparison_table(results: Results, other: Results | None = None) -> Table:
         _word_two_runs(table)
     else:
         record = results.record
-        table.headline = _headline(table)
+        table.headline = _headline(table, results.recipe)
         table.warnings = _warnings(table)
         table.notes = [*record.footnotes, *record.data_notes, *results.job_notes]
     return table

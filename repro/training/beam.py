@@ -17,7 +17,7 @@ class Hypothesis(NamedTuple):
     cut_off: bool
 
 
-@np.errstate(all="ignore")  # the check for NaN speaks for NumPy
+@np.errstate(all="ignore")  # a NaN raises an error below, so NumPy need not warn
 def beam_search(stepper: Stepper, start: int, end: int, width: int, limit: int) -> list[list[Hypothesis]]:
     """Each image's finished hypotheses, best first. `limit` is their greatest length."""
     finished: list[list[Hypothesis]] = [[] for _ in range(stepper.images)]
@@ -31,8 +31,10 @@ def beam_search(stepper: Stepper, start: int, end: int, width: int, limit: int) 
             raise FloatingPointError("the model's word probabilities are not finite")
         extended = (costs[:, :, None] - log_probabilities).reshape(len(images), -1)
         picks = np.argsort(extended, axis=1, kind="stable")[:, :width]
-        each, parents = np.arange(len(images))[:, None], picks // words.shape[2]
-        costs, chosen = extended[each, picks], words.reshape(len(images), -1)[each, picks]
+        each = np.arange(len(images))[:, None]
+        parents = picks // words.shape[2]
+        costs = extended[each, picks]
+        chosen = words.reshape(len(images), -1)[each, picks]
         tokens = np.concatenate([tokens[each, parents], chosen[:, :, None]], axis=2)
 
         ended = np.isfinite(costs) & ((chosen == end) | (tokens.shape[2] >= limit))
