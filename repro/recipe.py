@@ -120,7 +120,8 @@ def read_settings(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """By dotted key. None stands for a setting that one side lacks."""
-    a, b = flatten(first), flatten(second)
+    a = flatten(first)
+    b = flatten(second)
     return {key: (a.get(key), b.get(key)) for key in a | b if a.get(key) != b.get(key)}
 
 
@@ -142,7 +143,8 @@ def validate(kind: type[AnyRecipe], settings: Mapping[str, Any], source: object)
     except ValidationError as error:
         problems = []
         for found in error.errors():
-            key, message = ".".join(map(str, found["loc"])), found["msg"].removeprefix("Value error, ")
+            key = ".".join(map(str, found["loc"]))
+            message = found["msg"].removeprefix("Value error, ")
             if found["type"] == "extra_forbidden":
                 key = next(iter(flatten({key: found["input"]})), key)
                 close = difflib.get_close_matches(key, _known_keys(kind), 1)

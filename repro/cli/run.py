@@ -105,7 +105,9 @@ def add_options(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     recipes = load_recipes(arguments)
-    data, out, seeds = arguments.data, arguments.out, arguments.seeds
+    data = arguments.data
+    out = arguments.out
+    seeds = arguments.seeds
     gpu_number(arguments.device)  # refuses a misspelling, under --slurm too
     slurm = None if arguments.slurm is None else sbatch_options(arguments.slurm)
     if slurm:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-START, END = "<sos>", "<eos>"
+START = "<sos>"
+END = "<eos>"
 UNKNOWN = "<unk>"
 UNKNOWN_2017 = "<ukn>"  # spelled so in the released code, and scored as the word "ukn"
 

@@ -87,7 +87,8 @@ def _time_job(plan: Plan, job: Job, task: Task) -> tuple[float, float, float]:
     datasets = [plan.corpus.datasets[key] for key in job.tests.values()]
     optimizer = make_optimizer(task)
     random = np.random.default_rng(0)
-    first, later = task.batches(1, random), task.batches(2, random)
+    first = task.batches(1, random)
+    later = task.batches(2, random)
     try:
         caption = _seconds_per_caption(job, task)
         run_updates(task, optimizer, first[:1], random)
@@ -118,7 +119,8 @@ def _expected_share(device: Device, request: str, workers: int) -> Device:
 def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool = True) -> Estimate:
     """Estimate the rest of the run. Nothing is timed if other machines will do the work."""
     timed = timed and execution.local
-    unfinished, vision = plan.unfinished(), plan.recipe.vision
+    unfinished = plan.unfinished()
+    vision = plan.recipe.vision
     share = _expected_share(backend.device, execution.device, min(execution.jobs, len(unfinished)))
     backend = replace(backend, device=share)
     found = Estimate(share, scoring_bytes=java_bytes(plan.recipe.score.metrics))
@@ -156,7 +158,8 @@ def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool = T
 
 def _corpus_without_images(experiment: Experiment) -> Corpus:
     """Read the captions if they are here, and otherwise make up some of the paper's sizes."""
-    recipe, original = experiment.recipe, load_recipe(experiment.recipe.paper)
+    recipe = experiment.recipe
+    original = load_recipe(experiment.recipe.paper)
     missing = missing_text(experiment)
     if not missing and recipe.data.images == "all":
         return experiment.read_corpus(images=())

@@ -83,7 +83,8 @@ def missing_text(experiment: Experiment) -> Missing:
     sources = read_sources()
     missing = Missing()
     folder = experiment.data_folder()
-    root, multi30k = folder.root, sources.multi30k
+    root = folder.root
+    multi30k = sources.multi30k
     files = experiment.paper.text_files(experiment.recipe, experiment.dataset_keys)
     for names in dict.fromkeys(map(tuple, files)):
         if folder.find(*names):
@@ -143,7 +144,8 @@ class Consent:
 
 
 def _weights_line(experiment: Experiment) -> list[str]:
-    name, size = experiment.recipe.vision.weights, weights_to_download(experiment)
+    name = experiment.recipe.vision.weights
+    size = weights_to_download(experiment)
     line = f"and then {name} (about {size_text(size)}) from Hugging Face, unless vision.weights names a file"
     return [line] if size else []
 

@@ -53,7 +53,8 @@ def _fingerprint(
     recipes: list[Recipe], shipped: type[Chain], network: type[Chain], features: list[float]
 ) -> Fingerprint:
     """Probe `network` in the place of a job that has the network `shipped`, under each of the recipes."""
-    shapes, values = [], []
+    shapes = []
+    values = []
     for recipe in recipes:
         *_, job = (job for job in all_jobs(recipe).values() if job.network is shipped)
         found_shapes, found_values = _probe(replace(job, network=network))

@@ -46,7 +46,8 @@ def load_features(plan: Plan, backend: Backend) -> FeatureTable:
 
 def share_done(experiment: Experiment, job: Job | None = None) -> Callable[[int], str]:
     """Count the epochs of all jobs but this one. What is returned adds that job's, and words the share."""
-    done, total = 0, 0
+    done = 0
+    total = 0
     for each in (each for each in experiment.jobs if each.trains):
         epochs = each.recipe.train.epochs
         total += epochs

@@ -67,7 +67,8 @@ class Experiment:
 
     def read_corpus(self, images: Container[str]) -> Corpus:
         """Read, split and tokenise the captions. `images` has the names of the images that are there."""
-        recipe, folder = self.recipe, self.data_folder()
+        recipe = self.recipe
+        folder = self.data_folder()
         tokenizers = {}
         for language in recipe.data.languages:
             setting = recipe.text.tokenizers.get(language, recipe.text.tokenizer)

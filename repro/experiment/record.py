@@ -36,10 +36,13 @@ def recorded_command(words: Sequence[str]) -> list[str]:
 
 
 def _paper_snapshot(plan: Plan) -> PaperSnapshot:
-    reported, recipe = plan.paper.reported, plan.recipe
+    reported = plan.paper.reported
+    recipe = plan.recipe
     printed = {(line.row, line.language): line.values for line in reported.table}
     chosen = {job.name for job in chosen_jobs(recipe)}
-    table, models, variants = [], [], []
+    table = []
+    models = []
+    variants = []
     for language in recipe.data.languages:
         for job in (job for job in all_jobs(recipe).values() if language in job.tests):
             builds_on = job.upstream.name if job.upstream else None

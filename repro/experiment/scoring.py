@@ -33,7 +33,8 @@ class TestSet(NamedTuple):
     @property
     def settings(self) -> dict[str, Any]:
         """The settings of [score], as they apply to this language."""
-        score, language = self.job.recipe.score, self.data.language
+        score = self.job.recipe.score
+        language = self.data.language
         native = score.native_meteor and "meteor" in score.metrics and language in MODES.keys() - {"en"}
         return {"protocol": score.protocol, "metrics": sorted(set(score.metrics)), "native_meteor": native}
 
@@ -43,7 +44,8 @@ class TestSet(NamedTuple):
 
     def texts(self) -> dict[str, Texts]:
         """Return the captions for the table, under "", and those for each diagnostic."""
-        ids, language = self.data.image_ids("test"), self.data.language
+        ids = self.data.image_ids("test")
+        language = self.data.language
         paths = {"": self.folder.captions_file(language)}
         paths |= {
             path.suffixes[-2][1:]: path for path in sorted(self.folder.path.glob(f"test.{language}.*.json"))
@@ -66,8 +68,10 @@ def finished_tests(experiment: Experiment, corpus: Corpus) -> list[TestSet]:
 
 def _score_language(tests: Sequence[TestSet]) -> list[StatisticsFile]:
     """Score test sets of one language together, since Java is slow to start."""
-    settings, language = tests[0].settings, tests[0].data.language
-    protocol, metrics = settings["protocol"], settings["metrics"]
+    settings = tests[0].settings
+    language = tests[0].data.language
+    protocol = settings["protocol"]
+    metrics = settings["metrics"]
     raw = {(index, name): texts for index, test in enumerate(tests) for name, texts in test.texts().items()}
     texts = dict(zip(raw, cleaned(list(raw.values()), protocol, language), strict=True))
     measured = dict(zip(texts, measure(list(texts.values()), metrics), strict=True))

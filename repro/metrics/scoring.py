@@ -63,7 +63,8 @@ def signature(
     references: Sequence[Sequence[str]], protocol: str, metrics: Collection[str], tokenizer: str, beam: object
 ) -> str:
     """Name all that a score depends on besides the text, in the manner of sacreBLEU."""
-    fewest, most = min(map(len, references)), max(map(len, references))
+    fewest = min(map(len, references))
+    most = max(map(len, references))
     parts = {
         "nrefs": fewest if fewest == most else f"{fewest}-{most}",
         "tok": tokenizer,

@@ -33,7 +33,8 @@ class CaptionEncoder(Chain):
 
     def forward(self, captions: Sentences) -> Memory:
         """Slot j is the state at token j + 1, which the English decoder's step j predicts."""
-        packing, directions = Packing.of(captions), (self.gru_forward, self.gru_backward)
+        packing = Packing.of(captions)
+        directions = (self.gru_forward, self.gru_backward)
         embedded = self.embed(self.xp.asarray(packing.pack(captions, skip=1)))
         _, states = F.n_step_bigru(
             n_layers=1,

@@ -46,7 +46,8 @@ class SoftAttn(Chain):
 
     def __init__(self, sizes: Sizes, dropout: float, random: Random) -> None:
         super().__init__()
-        self.dropout, channels = dropout, self.memory_channels(sizes)
+        self.dropout = dropout
+        channels = self.memory_channels(sizes)
         with self.init_scope():
             self.decoder = AttentiveDecoder(sizes.words, channels, sizes.units, sizes.attention, random)
 
@@ -120,7 +121,9 @@ class CycleAttn(DualAttn):
         english_mode: EnglishMode = "fixed",
     ) -> None:
         super().__init__(sizes, dropout, random)
-        self.weight, self.squared, self.english_mode = weight, squared, english_mode
+        self.weight = weight
+        self.squared = squared
+        self.english_mode = english_mode
 
     def forward(self, grid: Array, texts: Texts, random: Random) -> dict[str, Variable]:
         german = self.decoder.unroll(self.memories(grid, texts.source), texts.target)

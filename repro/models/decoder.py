@@ -48,8 +48,10 @@ class Decoder(Chain):
 
     def unroll(self, source: Any, captions: Sentences) -> Unrolled:
         """Teacher forcing: step t reads the caption's token t, and predicts token t + 1."""
-        packing, (state, memories) = Packing.of(captions), self.start(source)
-        states, attentions = [], []
+        packing = Packing.of(captions)
+        state, memories = self.start(source)
+        states = []
+        attentions = []
         for tokens in self.xp.asarray(packing.pad(captions)):
             state, weights = self.step(tokens, state, memories)
             states.append(state.h)
@@ -75,8 +77,11 @@ class Stepper:
     """A decoder while it writes: K hypotheses for each of n images, with K = 1 at first."""
 
     def __init__(self, decoder: Decoder, state: State, memories: Sequence[KeyedMemory]) -> None:
-        self.decoder, self.state, self.memories = decoder, state, memories  # each with n * K rows
-        self.xp, self.images = decoder.xp, len(state.h)
+        self.decoder = decoder
+        self.state = state  # with n * K rows, as each memory has
+        self.memories = memories
+        self.xp = decoder.xp
+        self.images = len(state.h)
 
     def log_probabilities(self, tokens: np.ndarray) -> Array:
         """Read tokens (n, K). Return log p of every next word, (n * K, words)."""
@@ -85,8 +90,10 @@ class Stepper:
 
     def step(self, tokens: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Read tokens (n, K). Return the likeliest next words and their log probabilities (n, K, count)."""
-        left, rows = self.log_probabilities(tokens), self.xp.arange(tokens.size)
-        words, values = [], []
+        left = self.log_probabilities(tokens)
+        rows = self.xp.arange(tokens.size)
+        words = []
+        values = []
         for _ in range(min(count, left.shape[1])):
             words.append(left.argmax(1))  # the lowest id wins a tie
             values.append(left[rows, words[-1]])

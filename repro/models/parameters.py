@@ -26,7 +26,8 @@ def uniform_parameter(random: Random, *shape: int, fan_in: int) -> Variable:
 
 
 def uniform_linear(random: Random, inputs: int, outputs: int) -> Chain:
-    weights, bias = uniform(random, outputs, inputs, fan_in=inputs), uniform(random, outputs, fan_in=inputs)
+    weights = uniform(random, outputs, inputs, fan_in=inputs)
+    bias = uniform(random, outputs, fan_in=inputs)
     return L.Linear(inputs, outputs, initialW=weights, initial_bias=bias)
 
 

@@ -18,7 +18,8 @@ class ResNet(Chain):
     def __init__(self, width: int, blocks: Sequence[int], caffe: bool) -> None:
         """`caffe` is the first form. It strides at a block's first convolution, and pools without padding."""
         super().__init__()
-        self.caffe, self.stages = caffe, []
+        self.caffe = caffe
+        self.stages = []
         with self.init_scope():
             self.conv1 = L.Convolution2D(3, width, 7, stride=2, pad=3, initialW=0)
             self.bn1 = L.BatchNormalization(width)

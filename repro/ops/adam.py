@@ -12,7 +12,9 @@ from repro.ops import cpu
 from repro.ops.kernels import Kernel, parts
 from repro.ops.threads import in_parts, one_blas_thread
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+BETA1 = 0.9
+BETA2 = 0.999
+EPSILON = 1e-8
 PIECE = 1 << 19  # numbers, for one call of a CPU kernel
 BLOCK = 1 << 13  # numbers, for one block of a GPU's threads
 ALIGNMENT = 64  # of each parameter, in numbers. cuBLAS has slower kernels for matrices that are not aligned
@@ -114,7 +116,8 @@ class FusedAdam:
             self._update_on_gpu(gradients, rate)
 
     def _update_on_gpu(self, gradients: Sequence[Array], rate: float) -> None:
-        count, dtype = len(self.blocks), self.values.dtype
+        count = len(self.blocks)
+        dtype = self.values.dtype
         addresses = self.xp.asarray(np.array([gradient.data.ptr for gradient in gradients], np.int64))
         inputs = self.xp.empty(count, dtype), self.blocks, addresses
         _squares(count, *inputs)

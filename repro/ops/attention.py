@@ -176,7 +176,8 @@ def attention(
     _, size, channels = values.shape
 
     def on_cpu(step: Step) -> None:
-        rows, sentences = step.rows, order[: step.size // beams]
+        rows = step.rows
+        sentences = order[: step.size // beams]
         work = partial(cpu.attention.attend, *slots, sentences, queries[rows], weights[rows], contexts[rows])
         in_parts(work, len(sentences), step.size * size * (channels + len(score)))
 

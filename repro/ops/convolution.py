@@ -83,7 +83,8 @@ class Convolution:
 
 def max_pool(x: Array, padded: bool) -> Array:
     """3 x 3 windows at stride 2, over x >= 0. Unpadded windows are Caffe's, whose count rounds up."""
-    xp, before = array_module(x), int(padded)
+    xp = array_module(x)
+    before = int(padded)
     count, height, width, channels = x.shape
     rows, columns = (height + before) // 2, (width + before) // 2
     if xp is np:

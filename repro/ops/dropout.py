@@ -51,7 +51,8 @@ def dropout_mask(shape: tuple[int, ...], ratio: float, random: Random) -> Array:
     generator = random.bit_generator
     assert isinstance(generator, np.random.PCG64)
     before = generator.state
-    size, buffered = math.prod(shape), before["has_uint32"]
+    size = math.prod(shape)
+    buffered = before["has_uint32"]
     halves = [*divmod(before["state"]["state"], 1 << 64), *divmod(before["state"]["inc"], 1 << 64)]
     mask = cuda.cupy.empty(shape, np.float32)
     scale = 1 / np.float32(1 - ratio)

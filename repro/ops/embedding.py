@@ -28,7 +28,8 @@ _sum_groups = Kernel(
 
 def _sum_by_group(rows: Array, members: Array, starts: Array) -> Array:
     """(groups, D) sums, each in a fixed order. Group g has the rows members[starts[g] : starts[g + 1]]."""
-    xp, width = array_module(rows), rows.shape[1]
+    xp = array_module(rows)
+    width = rows.shape[1]
     rows = xp.ascontiguousarray(rows)
     totals = xp.empty((len(starts) - 1, width), rows.dtype)
     if xp is np:
@@ -47,11 +48,13 @@ class _EmbedAndProject(FusedNode):
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
         table, *layers = inputs
-        xp, count = array_module(table), self.count
+        xp = array_module(table)
+        count = self.count
         if count == 1:
             self.weights, bias = layers
         else:
-            self.weights, bias = xp.concatenate(layers[:count]), xp.concatenate(layers[count:])
+            self.weights = xp.concatenate(layers[:count])
+            bias = xp.concatenate(layers[count:])
         distinct = np.flatnonzero(np.bincount(self.tokens.ravel()))
         places = inverse(distinct, len(table))
         # A group is a distinct token under one projection.

@@ -17,7 +17,8 @@ class _BidirectionalGRU(FusedNode):
         self.packing = packing
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
-        xp, dtype = array_module(inputs[0]), inputs[0].dtype
+        xp = array_module(inputs[0])
+        dtype = inputs[0].dtype
         packing = self.packing
         from_input = xp.ascontiguousarray(inputs[0])
         units = inputs[1].shape[1]
@@ -39,7 +40,8 @@ class _BidirectionalGRU(FusedNode):
         return (take_rows(states, rows).reshape(*packing.mask.shape, 2 * units),)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
-        xp, dtype = array_module(self.gates), self.gates.dtype
+        xp = array_module(self.gates)
+        dtype = self.gates.dtype
         units = self.weights.shape[2]
         d_states = take_rows(upstream[0].reshape(-1, units), self.places, out=xp.empty_like(self.h_before))
         d_h, d_direct = xp.zeros((2, len(self.packing.lengths), 2, units), dtype)

@@ -18,7 +18,8 @@ _take_rows = Kernel(
 def upload(like: Array, *indices: np.ndarray) -> list[Array]:
     """Move indices to the device of `like` in one copy, as flat arrays of int32."""
     joined = array_module(like).asarray(np.concatenate(indices, axis=None, dtype=np.int32))
-    views, start = [], 0
+    views = []
+    start = 0
     for index in indices:
         views.append(joined[start : start + index.size])
         start += index.size
@@ -34,12 +35,14 @@ def inverse(index: np.ndarray, size: int) -> np.ndarray:
 
 def take_rows(x: Array, index: Array, out: Array = None) -> Array:
     """x[index], with a row of zeros for -1. All axes but the last count as one, in `x` and in `out`."""
-    xp, width = array_module(x), x.shape[-1]
+    xp = array_module(x)
+    width = x.shape[-1]
     x = xp.ascontiguousarray(x)
     if out is None:
         out = xp.empty((len(index), width), x.dtype)
     if xp is np:
-        rows, found = out.reshape(-1, width), index >= 0
+        rows = out.reshape(-1, width)
+        found = index >= 0
         rows[~found] = 0
         rows[found] = x.reshape(-1, width)[index[found]]
     else:

@@ -8,7 +8,8 @@ import numpy as np
 from repro.framework import Array, cuda
 from repro.models.packing import Step
 
-LANES, WARPS = 32, 8  # the threads of a warp, and the warps of a block
+LANES = 32  # the threads of a warp
+WARPS = 8  # the warps of a block
 THREADS = LANES * WARPS
 StepFunction = Callable[[Step], None]
 

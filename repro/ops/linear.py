@@ -10,7 +10,8 @@ from repro.ops.products import product
 class _Linear(FusedNode):
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
         x, self.weights, bias = inputs
-        self.shape, self.rows = x.shape, x.reshape(-1, x.shape[-1])
+        self.shape = x.shape
+        self.rows = x.reshape(-1, x.shape[-1])
         return (product(self.rows, self.weights.T, bias).reshape(*x.shape[:-1], -1),)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:

@@ -94,7 +94,8 @@ class _AttentiveLSTM(FusedNode):
         ]
         recurrence = Recurrence(weights, memories)
         self.slots = recurrence.slots
-        self.of_state, self.of_contexts = recurrence.of_state, recurrence.of_contexts
+        self.of_state = recurrence.of_state
+        self.of_contexts = recurrence.of_contexts
         places = packing.places()
         self.order, self.ranks, self.places, self.rows = upload(
             h, packing.order, inverse(packing.order, len(h)), places, inverse(places, packing.mask.size)
@@ -115,7 +116,8 @@ class _AttentiveLSTM(FusedNode):
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
         work = self.work
         h_before, c_before = work.before
-        xp, dtype = array_module(h_before), h_before.dtype
+        xp = array_module(h_before)
+        dtype = h_before.dtype
         total, units = h_before.shape
         d_states = (
             xp.zeros(h_before.shape, dtype) if upstream[0] is None else xp.ascontiguousarray(upstream[0])

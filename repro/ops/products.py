@@ -22,7 +22,8 @@ _ADDRESSES = {size: array.ctypes.data for size, array in _ONE_AND_ZERO.items()}
 
 def _layout(array: Array) -> tuple[int, int] | None:
     """Whether the matrix in the last two axes is transposed, and its leading dimension, if it has one."""
-    (rows, columns), size = array.shape[-2:], array.itemsize
+    rows, columns = array.shape[-2:]
+    size = array.itemsize
     down, across = array.strides[-2:]
     if (across == size or columns == 1) and (down >= columns * size or rows == 1):
         return 0, max(down // size, columns)
@@ -43,15 +44,22 @@ def _bind_cublas(x: Array, matrix: Array, out: Array, carried: bool = False) -> 
             pass
         case _:
             raise ValueError(f"cuBLAS cannot take the layouts {layouts}, or mixed types")
-    cublas, runtime, size = cuda.cupy.cuda.cublas, cuda.cupy.cuda.runtime, x.itemsize
+    cublas = cuda.cupy.cuda.cublas
+    runtime = cuda.cupy.cuda.runtime
+    size = x.itemsize
     if size == 8:
-        kind, arithmetic = runtime.CUDA_R_64F, cublas.CUBLAS_COMPUTE_64F
+        kind = runtime.CUDA_R_64F
+        arithmetic = cublas.CUBLAS_COMPUTE_64F
     elif precision() == "tf32":
-        kind, arithmetic = runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F_FAST_TF32
+        kind = runtime.CUDA_R_32F
+        arithmetic = cublas.CUBLAS_COMPUTE_32F_FAST_TF32
     else:
-        kind, arithmetic = runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F
-    handle, algorithm = cuda.cupy.cuda.device.get_cublas_handle(), cublas.CUBLAS_GEMM_DEFAULT
-    one, zero = _ADDRESSES[size], _ADDRESSES[size] + size
+        kind = runtime.CUDA_R_32F
+        arithmetic = cublas.CUBLAS_COMPUTE_32F
+    handle = cuda.cupy.cuda.device.get_cublas_handle()
+    algorithm = cublas.CUBLAS_GEMM_DEFAULT
+    one = _ADDRESSES[size]
+    zero = _ADDRESSES[size] + size
     depth, width = matrix.shape[-2:]
     x_row = x.strides[-2]
     out_row = 0 if carried else out.strides[-2]

@@ -88,12 +88,14 @@ class OutputLayer:
     """A Linear link, ready for every step of a search."""
 
     def __init__(self, output: Variable) -> None:
-        self.bias, self.xp = output.b.array, array_module(output.b.array)
+        self.bias = output.b.array
+        self.xp = array_module(output.b.array)
         self.logits = PackedMatmul(output.W.array.T, self.bias if self.xp is np else None)
 
     def top_words(self, states: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's likeliest words and their log probabilities, (rows, count) on the host, best first."""
-        logits, count = self.logits(states), min(count, len(self.bias))
+        logits = self.logits(states)
+        count = min(count, len(self.bias))
         found = self.xp.empty((len(logits), 2, count), logits.dtype)  # ids are exact in a float
         if self.xp is np:
             in_parts(partial(cpu.rows.top_words, logits, found), len(logits), logits.size)

@@ -9,7 +9,8 @@ from repro.processes import blas, blas_threads
 
 WORTH_A_THREAD = 1 << 17  # numbers, which take about as long as waking it
 # Large work comes in several parts for each thread, so that one which gets less of its core does less.
-WORTH_A_PART, MOST_PARTS = 1 << 21, 4
+WORTH_A_PART = 1 << 21
+MOST_PARTS = 4
 
 
 @cache

@@ -66,7 +66,8 @@ def load_model(path: Path, backend: Backend) -> SavedModel:
     next_step = "Give a model.npz from a run, or one of the authors' decoders with --vocab."
     arrays, header = read_arrays(path, ModelHeader, next_step)
     recipe = recipe_from(header.recipe, f"in {path}")
-    paper, channels = PAPERS[recipe.paper], ARCHITECTURES[recipe.vision.architecture].channels
+    paper = PAPERS[recipe.paper]
+    channels = ARCHITECTURES[recipe.vision.architecture].channels
     if (job := all_jobs(recipe, header.seed).get(header.job)) is None:
         raise InputError(f"{path}: its recipe has no job {header.job!r}. {next_step}")
     try:

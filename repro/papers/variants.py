@@ -33,7 +33,8 @@ def _own_network(place: str, name: str, base: Job) -> type[Chain]:
 
 def variant_job(name: str, recipe: Recipe, jobs: Mapping[str, Job]) -> Job:
     """Return the variant's job, which shares its base's upstream model and random numbers."""
-    variant, place = recipe.variants[name], f"variants.{name}"
+    variant = recipe.variants[name]
+    place = f"variants.{name}"
     if not NAME.fullmatch(name):
         raise InputError(
             f"{place}: a name has up to 40 of a-z, 0-9 and _.+-, and begins with one of the first."

@@ -23,7 +23,8 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], about: Record) ->
 
 
 def read_arrays(path: Path, kind: type[Value], next_step: str) -> tuple[dict[str, np.ndarray], Value]:
-    arrays, source = read_npz(path, path, next_step), f"`about` in {path}"
+    arrays = read_npz(path, path, next_step)
+    source = f"`about` in {path}"
     if "about" not in arrays:
         raise InputError(f"{path} has no array `about`, so repro did not write it. {next_step}")
     about = parse_json(decode(arrays.pop("about").tobytes(), source), source)

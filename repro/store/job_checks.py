@@ -20,7 +20,8 @@ NEXT_STEP = (
 def _changed_settings(record: JobRecord, wanted: Mapping[str, Any], binds: str) -> Iterator[str]:
     """Only the job's own keys are looked at, since a later version may add settings."""
     for key, value in record.settings.items():
-        line, now = setting(key), wanted.get(key)
+        line = setting(key)
+        now = wanted.get(key)
         same = value == now or (value in line.alike and now in line.alike)
         if not same and line.binds == binds and line.is_read_by(record.of or record.job):
             yield f"it was made with {key} = {describe_value(value)}, and the run has {describe_value(now)}"
@@ -30,7 +31,8 @@ def _key_problems(
     record: JobRecord, recipe: Recipe, inputs: Mapping[str, str], network: Fingerprint | None
 ) -> Iterator[str]:
     """Name each difference between what the job has read and what the run would give it."""
-    wanted, variant = recipe.settings_of(record.job), recipe.variants.get(record.job)
+    wanted = recipe.settings_of(record.job)
+    variant = recipe.variants.get(record.job)
     if record.of != (variant and variant.of):
         yield f"it is {f'a variant of {record.of}' if record.of else 'no variant'}, unlike in the recipe"
     elif variant and variant.trains == (record.needs == record.of):

@@ -145,8 +145,10 @@ def current(kind: type[Value], document: Any, path: Path, next_step: str = RESTO
 
 def _job_from_its_files(folder: Path, run: Document, summary: Document) -> Document:
     """The settings are those in the model, if that is there, and otherwise the run's."""
-    name, seed = folder.parent.name, int(folder.name.removeprefix("seed-"))
-    recipe, inputs = read_toml(folder.parents[2] / "recipe.toml"), run["inputs"]
+    name = folder.parent.name
+    seed = int(folder.name.removeprefix("seed-"))
+    recipe = read_toml(folder.parents[2] / "recipe.toml")
+    inputs = run["inputs"]
     made = {"job": name, "seed": summary.get("seed", seed), "recipe": recipe, "weights": inputs["weights"]}
     if summary and (model := folder / "model.npz").exists():
         made = json.loads(read_npz(model, model, RESTORE)["about"].tobytes())
@@ -188,7 +190,8 @@ def _job_from_its_files(folder: Path, run: Document, summary: Document) -> Docum
 
 def missing_job_record(folder: Path) -> Document | None:
     """Derive the job.json that the first release did not write. Return None if it was written, and lost."""
-    run_file, summary_file = folder.parents[2] / "run.json", folder / "summary.json"
+    run_file = folder.parents[2] / "run.json"
+    summary_file = folder / "summary.json"
     try:
         run = read_json(run_file) if run_file.exists() else {}
         summary = read_json(summary_file) if summary_file.exists() else {}

@@ -45,7 +45,10 @@ def beam_search(stepper: Stepper, start: int, end: int, width: int, limit: int) 
         ended_so_far += ended.sum(1)
 
         going = np.flatnonzero((ended_so_far < width) & np.isfinite(costs).any(1))
-        images, tokens, costs, ended_so_far = images[going], tokens[going], costs[going], ended_so_far[going]
+        images = images[going]
+        tokens = tokens[going]
+        costs = costs[going]
+        ended_so_far = ended_so_far[going]
         if len(going):
             stepper.keep(going, parents[going])
     return [sorted(found, key=lambda hypothesis: -hypothesis.log_likelihood) for found in finished]

@@ -84,7 +84,8 @@ def train(
     """
     settings = task.recipe.train
     checkpoint.resume()
-    optimizer, history = checkpoint.optimizer, checkpoint.history
+    optimizer = checkpoint.optimizer
+    history = checkpoint.history
     if len(history) > settings.epochs:
         raise InputError(f"{checkpoint.path} has {len(history)} epochs, more than train.epochs. {TRAIN_ANEW}")
     if history:

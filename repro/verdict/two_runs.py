@@ -66,7 +66,8 @@ def _compare(cell: Cell, first: Evidence, second: Evidence, is_variant: bool) ->
 
 def against_run(first: Evidence, second: Evidence) -> Table:
     """Return the first run's table, with each cell's verdict about the second run."""
-    ours, theirs = first.results, second.results
+    ours = first.results
+    theirs = second.results
     if ours.recipe.paper != theirs.recipe.paper:
         raise InputError("the two runs are of different papers, so they share no cell. Compare each alone.")
     table = against_paper(first)

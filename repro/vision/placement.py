@@ -9,7 +9,8 @@ from repro.progress import log, size_text
 
 # Left for training, or half of a smaller memory. Paper 2 peaks at 4.8 GB under --ops stock.
 WORKING_BYTES = 6e9
-OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
 LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroup v2, and v1
 
 

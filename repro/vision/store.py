@@ -71,7 +71,8 @@ class FeatureStore:
             with self.lock():
                 for shard, suffix in product(damaged, (".json", ".npy", ".crc32")):
                     shard.with_suffix(suffix).unlink(missing_ok=True)
-            self._rows, self._opened = {}, {}
+            self._rows = {}
+            self._opened = {}
             self.refresh()
         return len(damaged)
 

@@ -21,7 +21,10 @@ class FeatureTable:
         backend: Backend,
         resident: bool = True,
     ) -> None:
-        self.store, self.digests, self.backend, self.device = store, digests, backend, backend.device
+        self.store = store
+        self.digests = digests
+        self.backend = backend
+        self.device = backend.device
         sample = store[next(iter(digests.values()))]
         self.regions, self.channels = sample.shape
         self._resident: Array = None
@@ -39,11 +42,13 @@ class FeatureTable:
         for start in range(0, len(names), ROWS_PER_UPLOAD):
             rows = slice(start, start + ROWS_PER_UPLOAD)
             table[rows].set(self.fetch(names[rows]))
-        self._resident, self._rows = table, {name: row for row, name in enumerate(names)}
+        self._resident = table
+        self._rows = {name: row for row, name in enumerate(names)}
 
     def leave_the_device(self) -> bool:
         """Stream from now on. Return whether that has freed any memory."""
-        was_resident, self._resident = self._resident is not None, None
+        was_resident = self._resident is not None
+        self._resident = None
         return was_resident
 
     def fetch(self, names: Sequence[str]) -> np.ndarray:

@@ -88,9 +88,9 @@ class Attention(nn.Module):
         self.query = nn.Linear(hidden, hidden, bias=False)
         self.score = nn.Linear(hidden, 1, bias=False)
 
-    def forward(self, keys: Tensor, h: Tensor, real: Tensor | None) -> Tensor:
+    def forward(self, keys: Tensor, h: Tensor, mask: Tensor | None) -> Tensor:
         e = self.score(torch.tanh(keys + self.query(h)[:, None]))[:, :, 0]
-        return (e if real is None else e.masked_fill(~real, -torch.inf)).softmax(-1)
+        return (e if mask is None else e.masked_fill(~mask, -torch.inf)).softmax(-1)
 
 
 class AttentiveDecoder(nn.Module):
@@ -113,8 +113,8 @@ class AttentiveDecoder(nn.Module):
         memories = [m[inputs.sorted_indices] for m in memories]
         masks = [m if m is None else m[inputs.sorted_indices] for m in masks]
         keys = [a.key(m) for a, m in zip(self.attend, memories, strict=False)]
-        first, real = memories[0], masks[0]
-        mean = first.mean(1) if real is None else (first * real[:, :, None]).sum(1) / real.sum(1, True)
+        first, mask = memories[0], masks[0]
+        mean = first.mean(1) if mask is None else (first * mask[:, :, None]).sum(1) / mask.sum(1, True)
         h, c = self.init_h(mean).tanh(), self.init_c(mean).tanh()
         states, weights = [], []
         for x in inputs.data.split(inputs.batch_sizes.tolist()):
@@ -156,8 +156,8 @@ class CycleCaptioner(nn.Module):
         self, grid: Tensor, en: Tensor, en_len: Tensor, de: Tensor, de_len: Tensor
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Eq. 11 and Eq. 12, each a mean over sentences, and [A_de, B, A_en], 0 at padding."""
-        words, real = self.encode(en, en_len)
-        states, (a_de, beta) = self.de([grid, words], [None, real], de, de_len)
+        words, mask = self.encode(en, en_len)
+        states, (a_de, beta) = self.de([grid, words], [None, mask], de, de_len)
         (a_en,) = self.en([grid], [None], en, en_len)[1]
         cycle = torch.linalg.matrix_norm(a_de - beta @ a_en).mean()
         return self.de.nll(states, de, de_len), cycle, [a_de, beta, a_en]

@@ -24,7 +24,8 @@ def _four(values: ndarray, s: int) -> tuple[ndarray, ndarray, ndarray, ndarray]:
 
 @inlined
 def _softmax(x: ndarray) -> None:
-    peak, total = largest(x), ZERO
+    peak = largest(x)
+    total = ZERO
     for s in range(len(x)):
         x[s] = exp(x[s] - peak)
         total += x[s]
@@ -37,13 +38,17 @@ def attend(
     values: ndarray, keys: ndarray, padding: ndarray, score: ndarray, query_at: int, context_at: int,
     order: ndarray, queries: ndarray, weights: ndarray, contexts: ndarray, first: int, last: int,
 ) -> None:  # fmt: skip
-    beams, channels = len(queries) // len(order), values.shape[2]
+    beams = len(queries) // len(order)
+    channels = values.shape[2]
     for n in range(first, last):
-        sentence, rows = order[n], range(n * beams, (n + 1) * beams)
+        sentence = order[n]
+        rows = range(n * beams, (n + 1) * beams)
         length = _unpadded_length(padding[sentence])
         for s in range(padding.shape[1]):
             for row in rows:
-                key, query, energy = keys[sentence, s], queries[row, query_at:], ZERO
+                key = keys[sentence, s]
+                query = queries[row, query_at:]
+                energy = ZERO
                 for a in range(len(score) if s < length else 0):
                     energy += score[a] * tanh(key[a] + query[a])
                 weights[row, s] = energy + padding[sentence, s]
@@ -53,12 +58,14 @@ def attend(
         for s in range(0, length - 3, 4):
             v0, v1, v2, v3 = _four(values[sentence], s)
             for row in rows:
-                context, (w0, w1, w2, w3) = contexts[row, context_at:], _four(weights[row], s)
+                context = contexts[row, context_at:]
+                w0, w1, w2, w3 = _four(weights[row], s)
                 for d in range(channels):
                     context[d] += w0 * v0[d] + w1 * v1[d] + w2 * v2[d] + w3 * v3[d]
         for s in range(length - length % 4, length):
             for row in rows:
-                context, weight = contexts[row, context_at:], weights[row, s]
+                context = contexts[row, context_at:]
+                weight = weights[row, s]
                 for d in range(channels):
                     context[d] += weight * values[sentence, s, d]
 
@@ -87,18 +94,20 @@ def gradient(
     d_scores: ndarray, d_queries: ndarray, d_keys: ndarray, first: int, last: int,
 ) -> None:  # fmt: skip
     for n in range(first, last):
-        sentence, query, d_query = order[n], queries[n, query_at:], d_queries[n, query_at:]
-        length, mean, d_score = _unpadded_length(padding[sentence]), ZERO, d_scores[n]
+        sentence = order[n]
+        query = queries[n, query_at:]
+        d_query = d_queries[n, query_at:]
+        length = _unpadded_length(padding[sentence])
+        mean = ZERO
+        d_score = d_scores[n]
         _add_products(values[sentence, :length], d_contexts[n, context_at:], d_weights[n])
         for s in range(length):
             mean += weights[n, s] * d_weights[n, s]
         d_query[: len(score)] = 0
         for s in range(length):
-            key, d_key, d_energy = (
-                keys[sentence, s],
-                d_keys[sentence, s],
-                weights[n, s] * (d_weights[n, s] - mean),
-            )
+            key = keys[sentence, s]
+            d_key = d_keys[sentence, s]
+            d_energy = weights[n, s] * (d_weights[n, s] - mean)
             for a in range(len(score)):
                 t = tanh(key[a] + query[a])
                 d_sum = d_energy * score[a] * (ONE - t * t)

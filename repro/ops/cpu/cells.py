@@ -78,12 +78,15 @@ def lstm_gradient(
         input_gate, forget_gate, cell_input, output_gate = _quarters(gates[n], units)
         d_input_gate, d_forget_gate, d_cell_input, d_output_gate = _quarters(d_gates[n], units)
         for j in range(units):
-            t, d = tanh(c[n, j]), (d_output[n, j] + d_h[n, j]) * output_gate[j]
+            t = tanh(c[n, j])
+            d = (d_output[n, j] + d_h[n, j]) * output_gate[j]
             d_output_gate[j] = d * t * (ONE - output_gate[j])
             d_c[n, j] += d * (ONE - t * t)
         for j in range(units):
-            d, x = d_c[n, j] * input_gate[j], cell_input[j]
-            d_input_gate[j], d_cell_input[j] = d * x * (ONE - input_gate[j]), d * (ONE - x * x)
+            d = d_c[n, j] * input_gate[j]
+            x = cell_input[j]
+            d_input_gate[j] = d * x * (ONE - input_gate[j])
+            d_cell_input[j] = d * (ONE - x * x)
         for j in range(units):
             d_c[n, j] *= forget_gate[j]
             d_forget_gate[j] = d_c[n, j] * c_before[n, j] * (ONE - forget_gate[j])
@@ -100,7 +103,8 @@ def gru(
             _add(bias[k], gates[n, k])
             _add(from_input[n, k, : 2 * units], gates[n, k])
             _activate(gates[n, k, : 2 * units])
-            (reset, update, recurrent), x = _thirds(gates[n, k], units), from_input[n, k, 2 * units :]
+            reset, update, recurrent = _thirds(gates[n, k], units)
+            x = from_input[n, k, 2 * units :]
             for j in range(units):
                 candidate[n, k, j] = new = tanh(x[j] + reset[j] * recurrent[j])
                 h[n, k, j] = new + update[j] * (h_before[n, k, j] - new)
@@ -120,7 +124,9 @@ def gru_gradient(
     count, directions, units = d_h.shape
     for n in range(count):
         for k in range(directions):
-            (reset, update, recurrent), new, d = _thirds(gates[n, k], units), candidate[n, k], d_direct[n, k]
+            reset, update, recurrent = _thirds(gates[n, k], units)
+            new = candidate[n, k]
+            d = d_direct[n, k]
             d_reset, d_update, d_recurrent = _thirds(d_state[n, k], units)
             d_candidate = d_input[n, k, 2 * units :]
             _add(d_output[n, k], d)

@@ -17,7 +17,9 @@ from numba.extending import intrinsic, overload
 from repro.files import cache_folder, file_digest, value_digest
 
 # A literal would be a float64, and would widen all that it touches.
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+ZERO = np.float32(0)
+HALF = np.float32(0.5)
+ONE = np.float32(1)
 MINUS_INFINITY = np.float32(-np.inf)
 
 # numba notices a change to a kernel's own file, but not to one that it calls.
@@ -84,8 +86,10 @@ _TANH_ABOVE = (
 )  # fmt: skip
 _TANH_BELOW = 1.19825839466702e-06, 1.18534705686654e-04, 2.268434632439e-03, 4.89352518554385e-03
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(7, -1, -1))
-_LN2_HIGH, _LN2_LOW = np.float32(355 / 512), np.float32(math.log(2) - 355 / 512)
-_LOG2_E, _EXP_FLOOR = np.float32(1 / math.log(2)), np.float32(-60)
+_LN2_HIGH = np.float32(355 / 512)
+_LN2_LOW = np.float32(math.log(2) - 355 / 512)
+_LOG2_E = np.float32(1 / math.log(2))
+_EXP_FLOOR = np.float32(-60)
 
 
 @intrinsic

@@ -11,7 +11,8 @@ from repro.ops.cpu.products import Epilogue, Left, aligned, multiply_blocks, pac
 def framed(x: np.ndarray, before: int, height: int, width: int) -> np.ndarray:
     """x amid zeros, from row and column `before` on."""
     out = aligned(len(x), height, width, x.shape[3])
-    bottom, right = before + x.shape[1], before + x.shape[2]
+    bottom = before + x.shape[1]
+    right = before + x.shape[2]
     out[:, :before] = out[:, bottom:] = out[:, :, :before] = out[:, :, right:] = 0
     out[:, before:bottom, before:right] = x
     return out
@@ -28,11 +29,14 @@ def _corners(shape: tuple[int, ...], size: int, stride: int) -> np.ndarray:
 class Direct:
     def __init__(self, weights: np.ndarray, stride: int) -> None:
         """`weights` is (size, size, inputs, outputs)."""
-        self.size, self.stride, self.outputs = len(weights), stride, weights.shape[3]
+        self.size = len(weights)
+        self.stride = stride
+        self.outputs = weights.shape[3]
         self.panels = pack(weights.reshape(-1, self.outputs))[None]
 
     def __call__(self, x: np.ndarray, epilogue: Epilogue) -> np.ndarray:
-        (_, height, width, channels), pad = x.shape, self.size // 2
+        _, height, width, channels = x.shape
+        pad = self.size // 2
         x = framed(x, pad, height + 2 * pad, width + 2 * pad) if pad else x
         corners = _corners(x.shape, self.size, self.stride)
         patches = Left(x.ravel(), corners.ravel(), self.size * channels, 1, x.shape[2] * channels)

@@ -24,7 +24,10 @@ from repro.ops.cpu.vectors import (
 from repro.ops.threads import in_parts
 
 ROWS = 6  # of a tile, whose sums stay in registers
-BLOCK_ROWS, BLOCK_DEPTH, BLOCK_PANELS = 16 * ROWS, 512, 512 // LANES  # which stay in the second-level cache
+# A block of these sizes stays in the second-level cache.
+BLOCK_ROWS = 16 * ROWS
+BLOCK_DEPTH = 512
+BLOCK_PANELS = 512 // LANES
 LINE = 16  # floats in a cache line
 NOTHING = np.empty(0, np.float32)
 
@@ -73,7 +76,8 @@ def _pack(
         for panel in range(first, last):
             for top in range(0, depth, 4 * LINE):
                 for lane in range(min(lanes, width - panel * lanes)):
-                    at, column = (panel * lanes + lane) * across + top * down, panels[panel, top:, lane]
+                    at = (panel * lanes + lane) * across + top * down
+                    column = panels[panel, top:, lane]
                     for k in range(min(4 * LINE, depth - top)):
                         store_one(column, k * lanes, load_one(flat, at + k * down))
 
@@ -86,7 +90,8 @@ def _flat(matrix: np.ndarray) -> tuple[np.ndarray, int, int]:
 def pack(matrix: np.ndarray, lanes: int = LANES) -> np.ndarray:
     """(K, N) in any layout to panels (N / lanes, K, lanes), filled up with zeros."""
     depth, width = matrix.shape
-    panels, source = aligned(-(-width // lanes), depth, lanes), _flat(matrix)
+    panels = aligned(-(-width // lanes), depth, lanes)
+    source = _flat(matrix)
     panels[-1, :, width - (len(panels) - 1) * lanes :] = 0
     in_parts(partial(_pack, *source, width, panels), len(panels), panels.size, least=4 * LANES // lanes)
     return panels
@@ -115,7 +120,9 @@ def _tile(
             c3 = multiply_add(load_one(data, a3 + at), b, c3)
             c4 = multiply_add(load_one(data, a4 + at), b, c4)
             c5 = multiply_add(load_one(data, a5 + at), b, c5)
-            k, at, ahead = k + 1, at + step, ahead + LINE
+            k = k + 1
+            at = at + step
+            ahead = ahead + LINE
     store(sums, 0, c0)
     store(sums, LANES, c1)
     store(sums, 2 * LANES, c2)
@@ -169,13 +176,16 @@ def _multiply_blocks(
     matrices, count, depth, _ = panels.shape
     height, group, down, across = _blocks(len(left.starts), matrices, count)
     for block in range(first, last):
-        matrix, leftmost = block // across // down, block % across * group
+        matrix = block // across // down
+        leftmost = block % across * group
         top = matrix * height + block // across % down * BLOCK_ROWS
-        bottom, rightmost = min(top + BLOCK_ROWS, (matrix + 1) * height), min(leftmost + group, count) - 1
+        bottom = min(top + BLOCK_ROWS, (matrix + 1) * height)
+        rightmost = min(leftmost + group, count) - 1
         for k in range(0, depth, BLOCK_DEPTH):
             end = min(k + BLOCK_DEPTH, depth)
             for panel in range(leftmost, rightmost + 1):
-                kept, column = sums[panel - leftmost if depth > BLOCK_DEPTH else 0], panel * LANES
+                kept = sums[panel - leftmost if depth > BLOCK_DEPTH else 0]
+                column = panel * LANES
                 following = depth + k if panel < rightmost else end
                 if panel == rightmost and end < depth:
                     following += (leftmost - panel) * depth
@@ -204,16 +214,16 @@ def multiply_blocks(
     last: int | None = None,
 ) -> None:
     """On this thread. `panels` is a stack of packed matrices, and each has an equal share of the rows."""
-    sums, last = (
-        aligned(BLOCK_PANELS, BLOCK_ROWS, LANES),
-        _block_count(left, panels) if last is None else last,
-    )
+    sums = aligned(BLOCK_PANELS, BLOCK_ROWS, LANES)
+    last = _block_count(left, panels) if last is None else last
     _multiply_blocks(left, panels, epilogue, *_flat(out)[:2], out.shape[1], sums, first, last)
 
 
 def multiply(x: np.ndarray, panels: np.ndarray, out: np.ndarray, bias: np.ndarray | None = None) -> None:
     """out = x @ the packed matrix + bias. `out` may be some columns of a wider array."""
-    (rows, depth), (data, down, across), each = x.shape, _flat(x), np.arange(len(x))
+    rows, depth = x.shape
+    data, down, across = _flat(x)
+    each = np.arange(len(x))
     if depth != panels.shape[1] or len(out) != rows or -(-out.shape[1] // LANES) != len(panels):
         raise ValueError(f"{x.shape} times the panels {panels.shape} is not {out.shape}")
     left = Left(data, each * down, depth, across)

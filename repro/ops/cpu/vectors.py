@@ -11,7 +11,8 @@ from numba.extending import intrinsic, models, register_model
 AVX_512 = "+avx512f" in (numba.config.CPU_FEATURES or get_host_cpu_features())
 # Six such values, and one more, fill the registers: 32 of 16 floats with AVX-512, and 16 of 8 with AVX2.
 LANES = 64 if AVX_512 else 16
-_FLOATS, _INT = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INT = ir.IntType(32)
 
 
 class _VectorType(numba.types.Type):

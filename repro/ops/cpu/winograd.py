@@ -7,7 +7,8 @@ from repro.ops.cpu.convolution import framed
 from repro.ops.cpu.products import Epilogue, Left, aligned, apply_epilogue, multiply_blocks, pack
 from repro.ops.cpu.vectors import LANES, load, multiply_add, store, zeros
 
-TILE, WINDOW = 4, 6
+TILE = 4
+WINDOW = 6
 POINTS = 0, 1, -1, 0.5, -2  # and infinity. These round less than 0, 1, -1, 2, -2
 SIDE_WORTH_TILES = 12  # on a smaller map, reading the larger kernel costs what the tiles save
 
@@ -38,7 +39,8 @@ def _mix(
 @kernel
 def _to_points(x: np.ndarray, values: np.ndarray, half: np.ndarray) -> None:
     """From framed images to values (36, N, rows, columns, C)."""
-    (_, height, width, channels), plane = x.shape, values.strides[0] // 4
+    _, height, width, channels = x.shape
+    plane = values.strides[0] // 4
     for tile, (n, row, column) in enumerate(np.ndindex(values.shape[1:4])):
         corner = ((n * height + row * TILE) * width + column * TILE) * channels
         for c in range(0, channels, LANES):
@@ -53,7 +55,8 @@ def _to_points(x: np.ndarray, values: np.ndarray, half: np.ndarray) -> None:
 def _from_points(
     products: np.ndarray, epilogue: Epilogue, y: np.ndarray, half: np.ndarray, done: np.ndarray
 ) -> None:
-    (_, height, width, channels), plane = y.shape, products.strides[0] // 4
+    _, height, width, channels = y.shape
+    plane = products.strides[0] // 4
     for tile, (n, row, column) in enumerate(np.ndindex(products.shape[1:4])):
         for c in range(0, channels, LANES):
             for j in range(WINDOW):
@@ -84,7 +87,8 @@ class ByTiles:
         values, products = (
             aligned(WINDOW**2, count, rows, columns, size) for size in (channels, self.outputs)
         )
-        half, y = aligned(WINDOW**2, LANES), aligned(count, height, width, self.outputs)
+        half = aligned(WINDOW**2, LANES)
+        y = aligned(count, height, width, self.outputs)
         _to_points(framed(x, 1, TILE * rows + 2, TILE * columns + 2), values, half)
         left = Left(values.ravel(), np.arange(0, values.size, channels), channels)
         multiply_blocks(left, self.panels, Epilogue(), products.reshape(-1, self.outputs))

@@ -71,7 +71,8 @@ def load_authors_decoder(path: Path, vocabulary_path: Path) -> MultilingualCapti
 
 
 def load_authors_model(path: Path, vocabulary_path: Path, backend: Backend) -> SavedModel:
-    captioner, recipe = load_authors_decoder(path, vocabulary_path), load_recipe("artificial-tokens")
+    captioner = load_authors_decoder(path, vocabulary_path)
+    recipe = load_recipe("artificial-tokens")
     channels = captioner.network.embed_image.W.shape[1]
     if channels != ARCHITECTURES[recipe.vision.architecture].channels:
         raise InputError(

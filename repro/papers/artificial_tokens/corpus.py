@@ -42,7 +42,9 @@ class LoggedCounts(Record):
 
 class CocoFiles:
     def __init__(self, recipe: TokensRecipe, source: CorpusSource) -> None:
-        self.recipe, self.selection, self.tokenizers = recipe, source.selection, source.tokenizers
+        self.recipe = recipe
+        self.selection = source.selection
+        self.tokenizers = source.tokenizers
         self.files: dict[str, CaptionFile] = {
             language: read_captions(source.folder.require(recipe.data.captions[language]))
             for language in recipe.data.languages
@@ -77,7 +79,8 @@ class CocoFiles:
         return [id for id in ids if present is None or self.names[id] in present]
 
     def dataset(self, key: str, order: str, selection: Selection) -> Dataset:
-        language, sizes = key.removesuffix(WHOLE), self.recipe.split
+        language = key.removesuffix(WHOLE)
+        sizes = self.recipe.split
 
         def shuffled() -> Names:
             ordered = self.image_order(language if order == EACH else order, key.endswith(WHOLE))
@@ -126,7 +129,8 @@ def _why_not_the_papers(files: CocoFiles, logged: LoggedCounts) -> list[str]:
         count = sum(len(files.files[language].captions[id]) for id in shared)
         if count < theirs.least_captions:
             reasons.append(f"it has only {count:,} {language} captions")
-        whole, needed = len(files.image_order(language, whole=True)), theirs.whole_images
+        whole = len(files.image_order(language, whole=True))
+        needed = theirs.whole_images
         if language in files.recipe.multilingual.whole_files and whole != needed:
             reasons.append(f"its {language} file has {whole:,} images, and the paper's {needed:,}")
     return reasons
@@ -135,7 +139,8 @@ def _why_not_the_papers(files: CocoFiles, logged: LoggedCounts) -> list[str]:
 def read_corpus(
     recipe: TokensRecipe, keys: Collection[str], source: CorpusSource, logged: LoggedCounts
 ) -> Corpus:
-    corpus, data = Corpus(), recipe.data
+    corpus = Corpus()
+    data = recipe.data
     if data.format == "multi30k":
         for language in keys:
             raw = read_multi30k(source.folder, data.folder, data.task, language)

@@ -74,7 +74,8 @@ class CycleAttnPaper(Paper):
         }
 
     def captioner(self, job: Job, vocabularies: dict[str, Vocabulary], channels: int) -> AttentionCaptioner:
-        model, cycle = job.recipe.model, job.recipe.cycle
+        model = job.recipe.model
+        cycle = job.recipe.cycle
         languages = list(job.tests)
         sizes = Sizes(channels, model.units, model.attention, model.encoder, len(vocabularies["words"]))
         if job.upstream:

@@ -264,7 +264,8 @@ class EnglishAidedTask(ImageTask):
 
     def _attentions(self, images: Sequence[str]) -> list[np.ndarray]:
         """Return Eq. 12's three attentions, given each test image's reference and its true English."""
-        german, english = self.dataset.splits["test"], self.translations.splits["test"]
+        german = self.dataset.splits["test"]
+        english = self.translations.splits["test"]
         target, source, helper = (
             [self.captioner.encode(vocabulary, text[name][0]) for name in images]
             for vocabulary, text in (("words", german), ("encoder", english), ("english", english))
