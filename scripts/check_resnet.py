@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares our ResNets with a plain PyTorch statement of torchvision's, on real photographs.
+"""Compares our ResNets with a plain PyTorch reimplementation of torchvision's, on real photographs.
 
 scripts/check_resnet.py WEIGHTS IMAGE...     ResNet-50 with these weights, and ResNet-152 with seeded ones
 scripts/check_resnet.py --fixture            writes tests/fixtures/resnet.npz from PyTorch alone

@@ -1,4 +1,4 @@
-"""Paper 2's network against a PyTorch statement of it, in float32."""
+"""Paper 2's network against our PyTorch reimplementation, in float32."""
 
 from functools import partial
 

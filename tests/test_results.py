@@ -91,18 +91,32 @@ def test_a_study_has_three_seeds_a_clean_commit_and_the_files_beside_it(name):
     assert splits and all(lists == load(folder / "split.json") for lists in splits.values())
 
 
-@pytest.mark.parametrize("page", ["README.md", "results/README.md"])
-def test_the_output_that_a_page_shows(page):
-    printed = "".join(
-        run_cli("compare", ROOT / "results" / name / "archive.zip").out for name in STUDIES + ONE_SEED
-    )
-    shown = re.findall(r"```text\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
-    assert shown and all(block in printed for block in shown)
+@pytest.mark.parametrize(
+    ("page", "format", "pattern"),
+    [("README.md", "markdown", r"(\| Model.*?\n)\n"), ("results/README.md", "text", r"```text\n(.*?)```")],
+)
+def test_the_output_that_a_page_shows(page, format, pattern):
+    archives = (ROOT / "results" / name / "archive.zip" for name in STUDIES + ONE_SEED)
+    printed = "".join(run_cli("compare", archive, "--format", format).out for archive in archives)
+    shown = re.findall(pattern, (ROOT / page).read_text(encoding="utf-8"), re.S)
+    assert len(shown) > 1 and all(block in printed for block in shown)
+
+
+def test_the_readmes_findings():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    cycle = table("flickr9k-cycle/archive.zip")["claims"][0]
+    figures = [100 * value for value in (cycle["difference"], *cycle["interval"])]
+    assert "{:+.2f} (95% CI {:+.2f} to {:+.2f})".format(*figures) in readme
+    for claim in table("flickr1800-japanese/archive.zip")["claims"][:2]:
+        low, high = claim["share_interval"]
+        assert f"{claim['share']:.0%} of the" in readme and f"CI {100 * low:.0f} to {high:.0%}" in readme
+    for weights in "tv", "a1":
+        assert f" {table(f'departures/weights-{weights}.zip')['cells'][4]['ours']:.3f}" in readme
 
 
 def test_the_cycle_studys_figures():
     found = table("flickr9k-cycle/archive.zip")
-    readme, page = ((ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "results/README.md"))
+    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
     cells = {(cell["row"], cell["metric"]): cell for cell in found["cells"]}
     distances = {entry["row"]: f"{entry['cycle_distance']:.2f}" for entry in found["diagnostics"]}
     for row, distance in distances.items():
@@ -110,7 +124,7 @@ def test_the_cycle_studys_figures():
         shown = " | ".join(f"{100 * c['ours']:.2f}±{100 * c['seed_deviation']:.2f}" for c in scores)
         assert f"| `{row}` | {shown} | {distance} |" in page
     fall = "falls from {dual-attn} to {cycle-attn}".format(**distances)
-    assert fall in readme and fall in page
+    assert fall in page
     dual, cycle = (cells[row, "cider"]["by_seed"] for row in ("dual-attn", "cycle-attn"))
     gains = [100 * (after - before) for before, after in zip(dual, cycle, strict=True)]
     assert "differences are {:+.2f}, {:+.2f} and {:+.2f}".format(*gains) in page
