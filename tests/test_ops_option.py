@@ -53,14 +53,14 @@ def test_stock_runs_nothing_of_ops(recipe, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("recipe", [TINY_TOKENS, TINY_CYCLE], ids=["tokens", "cycle"])
-def test_every_jobs_first_losses_agree(recipe, tokens_run, cycle_run, tmp_path):
-    fused = tokens_run if recipe is TINY_TOKENS else cycle_run
-    options = *WITHOUT_JAVA, *sets("train.epochs=1"), "--ops", "stock", "--out", tmp_path
-    assert run_cli("run", *recipe, *options).code == 0
-    paths = [path.relative_to(fused).parent for path in fused.glob("*/*/seed-0/epochs.jsonl")]
-    assert len(paths) in (3, 8)
-    for path in paths:
-        stock, ours = (JobFolder(run / path).history()[0] for run in (tmp_path / fused.name, fused))
+def test_every_jobs_first_losses_agree(recipe, tmp_path):
+    for ops in "stock", "fused":
+        options = *WITHOUT_JAVA, *sets("train.epochs=1"), "--ops", ops, "--out", tmp_path / ops
+        assert run_cli("run", *recipe, *options).code == 0
+    jobs = [sorted(tmp_path.glob(f"{ops}/*/*/*/seed-0")) for ops in ("stock", "fused")]
+    assert len(jobs[0]) in (3, 8)
+    for pair in zip(*jobs, strict=True):
+        stock, ours = (JobFolder(path).history()[0] for path in pair)
         assert (stock.ops, ours.ops) == ("stock", "fused")
         assert stock.losses == pytest.approx(ours.losses, rel=1e-4)
 
