@@ -53,7 +53,10 @@ def test_stock_runs_nothing_of_ops(recipe, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("recipe", [TINY_TOKENS, TINY_CYCLE], ids=["tokens", "cycle"])
-def test_every_jobs_first_losses_agree(recipe, tmp_path):
+def test_every_jobs_first_losses_agree(recipe, tmp_path, monkeypatch):
+    """Both read the same features, whose rounding to float16 would otherwise grow through Adam's updates."""
+    monkeypatch.setenv("REPRO_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("repro.experiment.jobs.feature_maker", lambda ops, device: "stock on cpu")
     for ops in "stock", "fused":
         options = *WITHOUT_JAVA, *sets("train.epochs=1"), "--ops", ops, "--out", tmp_path / ops
         assert run_cli("run", *recipe, *options).code == 0

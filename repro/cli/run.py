@@ -135,6 +135,6 @@ def main(arguments: Namespace) -> int:
         if not failures:
             print(AFTER_THE_TRIAL.format(seeds=max(len(whole.seeds) for whole in wholes)))
             _estimate_whole(wholes, folders, execution)
-    elif all(recipe.data.scenes for recipe in recipes):
+    elif all(recipe.name in expand_groups(["demo"]) for recipe in recipes):
         print(AFTER_THE_DEMO)
     return fail(failures)

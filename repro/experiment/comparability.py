@@ -11,7 +11,7 @@ from repro.store.records import Fingerprint, shipped_network
 from repro.vision.weights import SEEDED
 
 SCENES_NAME = "synthetic images"
-WHY_SCORES_ARE_HIGH = "Our scores are far above the paper's because these captions follow a few templates."
+WHY_SCORES_ARE_HIGH = "These captions follow a few templates, so scores can be far above the paper's."
 UNNAMED = "unnamed data"
 
 
