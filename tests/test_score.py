@@ -86,6 +86,19 @@ def test_refused_text_gets_the_toolkits_number_as_it_is(case, references, result
         "Ġa Ġred Ġkite {}",
         "{} t @-@ shirt",
         "{} girl &#39;s",
+        "{} girl & apos ; s",
+        "{} caf&eacute;",
+        "{} play @@ing",
+        "{} play##ing",
+        "startofseq {} endofseq",
+        "startcap {} endcap",
+        "start {}",
+        "{} END",
+        "(start) {} (end)",
+        "{} < / s >",
+        "xxbos {}",
+        "en_XX {}",
+        ">>de<< {}",
     ],
 )
 def test_other_artefacts_are_refused_on_either_side(form):
@@ -110,10 +123,17 @@ def test_one_marker_among_many_results_is_refused_unless_a_reference_has_it():
         "a car at a dead end",
         "a sign that says 出口 here",
         "a dog [sic] runs off",
+        "cans on the endcap of an aisle",
+        "a rock&roll; band at gate ###",
     ],
 )
 def test_ordinary_captions_are_not_taken_for_artefacts(caption):
     assert cider([caption, *TEXTS], [caption, *TEXTS]) == pytest.approx(10)
+
+
+def test_segmented_vietnamese_holds_no_markers():
+    captions = ["con_chó chạy trên bãi_biển", "cô_gái đang đi xe_đạp"]
+    assert cider(captions, captions, language="vi") == pytest.approx(10)
 
 
 def test_an_unknown_word_is_a_wrong_word_and_no_marker():
@@ -126,6 +146,13 @@ def test_raw_results_are_tokenised_as_the_references_are():
     for protocol in "original", "plain":
         assert cider(texts, texts, protocol) == pytest.approx(10)
     assert cider(texts, texts, "plain", tokenizer="no-punctuation") == pytest.approx(10)
+    assert cider(texts, map(str.lower, texts), tokenizer="treebank") == pytest.approx(10)
+
+
+def test_turkish_capitals_keep_their_dots():
+    references = ["iki inek su içiyor", "ırmak boyunca koşan köpek"]
+    results = ["İki inek su içiyor", "Irmak boyunca koşan köpek"]
+    assert cider(references, results, language="tr") == pytest.approx(10)
 
 
 def test_japanese_scores_alike_however_either_side_is_spaced():

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from html.entities import name2codepoint
 from typing import NamedTuple
 
 from repro.errors import InputError
@@ -12,7 +13,11 @@ MOST_SHOWN = 4
 
 _UNKNOWN_WORD = r"[<\[](?:unk|ukn|unknown|oov)[>\]]"  # no marker: it is scored as a wrong word
 _BRACKETED = rf"(?!{_UNKNOWN_WORD})(?:<[^<>\s]+>|\[(?-i:[A-Z_]+)\]|\[(?:start|end|sos|bos|eos|pad|cls|sep)\])"
-_NAMED = r"\b(?:(?:start|end|stop)_?(?:seq|token|sent|cap)\w*|_+(?:go|sos|bos|eos|pad|start|end)_*)\b"
+_NAMED = r"\b(?:(?:start|end|stop)(?:_|of)*(?:seq|token|sent|text)\w*|_+(?:go|sos|bos|eos|pad|start|end)_*)\b"
+# Such as __en__, en_XX, >>de<< and < s >. In segmented Vietnamese, an underscore joins a word's syllables.
+_TAG = r"_+\w+|\w+_|(?-i:[a-z]+_[A-Z]\w+|PAD)|>>\w+<<|\[unused\d+\]|[<⟨](?!unk|ukn|oov)[^<>]+[>⟩]"
+_FIRST = rf"(?:xx)?(?:sos|bos|cls)|start(?:cap\w*)?|begin(?:seq)?|ssss|{_TAG}"
+_LAST = rf"(?:xx)?(?:eos|sep)|end(?:cap\w*)?|eeee|pad pad|{_TAG}"
 _UNSPACED_CJK = "\u3041-\u309f\u3400-\u9fff"  # hiragana and Han. One word in katakana can be long
 _UNSPACED_OTHER = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese and Khmer
 
@@ -30,18 +35,18 @@ MARKERS = Artefact("markers", re.compile(f"{_BRACKETED}|{_NAMED}", re.I), "Take 
 # These are words too ("an SOS sign", "a dead end"), so they count only at the ends of most captions.
 BARE_MARKERS = Artefact(
     "start or end markers",
-    re.compile(r"^\s*(?:sos|bos|cls|start(?=\s.*\b(?:end|stop)\W*$))\b|\b(?:eos|sep|pad pad)\W*$", re.I),
+    re.compile(rf"^\W*(?:{_FIRST})(?!\w)|(?<!\w)(?:{_LAST})\W*$", re.I),
     "Take them out",
     tolerated=0.5,
 )
 SUBWORDS = Artefact(
     "subword pieces",
-    re.compile(r"(?<=\w)@@(?!\S)|@-@|(?<=\s)##(?=[^\W\d])|[▁￭]|Ġ(?=\w+ ?Ġ\w+ ?Ġ)"),
+    re.compile(r"(?<=\w)(?:@@|##)(?![@#])|(?<=\s)(?:@@|##)(?=\w)|@-@|[▁￭]|Ġ(?=\w+ ?Ġ\w+ ?Ġ)"),
     "Join the pieces into words",
 )
 ENTITIES = Artefact(
     "XML entities",
-    re.compile(r"&(?:apos|quot|amp|lt|gt|#x?[0-9a-fA-F]+);"),
+    re.compile(rf"&(?:apos|{'|'.join(name2codepoint)}|#x?[0-9a-fA-F]+);|& (?:apos|# 39) ;"),
     "Undo the escaping, as Moses' detokenizer does",
 )
 UNSEGMENTED = re.compile(

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from repro.data.languages import as_in_2017
+from repro.data.languages import as_in_2017, main_language
 from repro.errors import InputError
 from repro.files import cache_folder, file_digest, value_digest, write_json
 from repro.records import read_record
@@ -33,6 +33,8 @@ SAMPLED = 200  # captions whose tokens are in the cache's key, to show what the 
 def normalise(caption: str, language: str) -> str:
     """Prepare a caption for any tokenizer: compose its accents, and keep its lines' words apart."""
     text = unicodedata.normalize("NFC", caption)
+    if main_language(language) in ("tr", "az"):  # where lower() would pair these letters wrongly
+        text = text.replace("İ", "i").replace("I", "ı")
     return text if as_in_2017(language) else text.replace("\n", " ")
 
 

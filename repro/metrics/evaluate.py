@@ -24,6 +24,7 @@ Captions = str | os.PathLike[str] | Mapping[Any, Any] | Sequence[Mapping[str, An
 
 DEFAULT_TOKENIZERS = {"coco": "none", "original": "treebank", "plain": "whitespace"}
 UNKNOWN_WORD = re.compile(r"(<unk>|<ukn>)")
+UNSPLIT = re.compile(r"[a-z](?:,|'s|n't) ")  # what the Treebank tokenizer always splits
 LONGEST_MEAN_TOKEN = 3  # in characters; TinySegmenter's tokens have under 2
 AS_IS = "--as-is gives the toolkit's number for this text."
 
@@ -74,6 +75,8 @@ def _refuse_artefacts(texts: Texts, protocol: str, tokenizer: str) -> None:
 def _could_be_a_runs(results: Sequence[str], tokenizer: str) -> bool:
     """Whether the results look like this tokenizer's tokens: in lower case, and with spaces between them."""
     if any(text != text.lower() for text in results):
+        return False
+    if tokenizer.startswith("treebank") and any(map(UNSPLIT.search, results)):
         return False
     if tokenizer == "tinysegmenter":
         tokens = [token for text in results for token in text.split() if not token.isascii()]
