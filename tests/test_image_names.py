@@ -151,6 +151,7 @@ def test_a_tar_that_leads_out_of_its_folder_writes_nothing(tmp_path, monkeypatch
 TAR_DAMAGE = {  # each member takes a header and a block of data, 1,024 bytes in all
     "a bad header": lambda raw: raw[:1024] + b"x" + raw[1025:],
     "a header of zeros": lambda raw: raw[:1024] + bytes(512) + raw[1536:],
+    "zeros where the rest should be": lambda raw: raw[:1024] + bytes(100_000),
     "cut between members": lambda raw: raw[:1024],
     "cut in a header": lambda raw: raw[:1100],
     "cut in a file": lambda raw: raw[:1538],

@@ -297,6 +297,11 @@ def test_transparency_is_put_on_white(mode):
     assert np.array_equal(decode_image(raw, "x", upright=True), np.dstack([255 * ~ink] * 3))
 
 
+def test_a_transparent_grey_of_16_bits_is_put_on_white():
+    raw = encoded(Image.fromarray(np.uint16([[0, 25_600]])), transparency=0)
+    assert np.asarray(decode_image(raw, "x", upright=True))[0, :, 0].tolist() == [255, 100]
+
+
 def png_with_16_bit_colours(values):
     """Pillow cannot write one, so a grey PNG of three times the width gets another header."""
     raw = encoded(Image.fromarray(values.astype(np.uint16).repeat(3, axis=1)))

@@ -27,7 +27,7 @@ from repro.progress import log, size_text
 USUAL_PARENTS = ("", "annotations", "images", "coco", "coco/annotations", "coco/images", "flickr30k")
 NO_IMAGE = re.compile(r"(^|/)(\.|__MACOSX/)|\.(part|unverified)$")
 KAGGLE_NAMES = {"flickr30k-images": ["flickr30k/Images"]}
-TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar")
+TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 GZIP_MAGIC = b"\x1f\x8b"
 # Python 3.12.0 to 3.12.8, 3.13.0 and 3.13.1 lose their place when threads share a ZipFile.
 _ZIP_LOCK = threading.RLock()
@@ -100,6 +100,8 @@ def _check_end_of_tar(archive: Any) -> None:
         length += len(block)
     if length < tarfile.BLOCKSIZE:
         raise tarfile.ReadError("it is cut short")
+    if length > 2 * tarfile.RECORDSIZE:  # more than tar pads with, as an unfinished download leaves it
+        raise tarfile.ReadError(f"it has nothing but zeros from byte {archive.offset:,} on")
 
 
 def _extract_tar(path: Path, folder: Path) -> None:

@@ -44,10 +44,12 @@ def _from_deep_grey(image: Image.Image) -> Image.Image:
     end = 256 if image.mode == "F" else 65_536
     if not 0 <= values.min() <= values.max() < end:
         raise ValueError(f"its values lie outside the range from 0 to {end - 1:,}. {SAVE_AS_8_BITS}")
-    rgb = Image.fromarray((values / (end // 256)).astype(np.uint8)).convert("RGB")
-    if _levels(image) and _levels(rgb) < FEWEST_LEVELS:
+    grey = (values / (end // 256)).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    if np.ptp(values) and np.ptp(grey) < FEWEST_LEVELS:
         raise ValueError(LITTLE_RANGE)
-    return rgb
+    return Image.fromarray(grey).convert("RGB")
 
 
 def _on_white(image: Image.Image) -> Image.Image:
