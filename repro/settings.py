@@ -188,10 +188,10 @@ def is_path(key: str) -> bool:
 
 
 def leads_outside(path: str) -> bool:
-    """Whether the text is an absolute path in any system's spelling, or climbs out of its folder."""
-    return bool(
-        re.match(r"\s*([/\\~]|[A-Za-z]:[/\\]|file:|\$\{?\w+\}?/|%\w+%|(.*[/\\])?\.\.([/\\]|$))", path)
-    )
+    """Whether the text holds an absolute path in any system's spelling, or climbs out of its folder."""
+    at_the_start = r"^\s*([/\\]|~[\w.-]*([/\\]|$)|file:|\$\{?\w+\}?/|%\w+%|(.*[/\\])?\.\.([/\\]|$))"
+    among_words = r"(^|[\s(])(~?/[\w.-]+/|[A-Za-z]:[/\\]|\\\\\w)"
+    return bool(re.search(f"{at_the_start}|{among_words}", path))
 
 
 def without_paths(value: Any, key: str = "") -> Any:

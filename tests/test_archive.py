@@ -14,9 +14,11 @@ from safetensors.numpy import save_file
 
 from repro.data.scenes import scenes_folder
 from repro.report.readme import seed_ranges
+from repro.settings import leads_outside
 from repro.store import bag as bag_module
 from repro.store import provenance, source
 from repro.store.bag import write_bag
+from repro.store.folder import public_name
 from repro.store.publishing import public_command
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
 from tests.support import TINY_TOKENS, load, outcome, resealed, run_cli, save, sets
@@ -295,6 +297,19 @@ def test_an_image_id_that_is_a_path_is_not_published(tokens_run, tmp_path, path)
     save(run / "splits.json", splits)
     run_cli("archive", run, "-o", tmp_path / "a.zip").refuses("splits.json", path)
     assert not (tmp_path / "a.zip").exists()
+
+
+@pytest.mark.parametrize(
+    "folder",
+    ["$HOME/me/", "%USERPROFILE%\\me\\", " /home/me/", "C:\\me\\", "~me/", "\\\\nas\\me\\", "../me/"],
+)
+def test_an_images_public_name_has_no_outside_folder(folder):
+    assert re.fullmatch(r"[0-9a-f]{12}/1\.png", public_name(f"{folder}1.png"))
+
+
+def test_a_path_is_known_among_the_words_of_a_name():
+    assert all(map(leads_outside, ["photos from /home/me/pics", "photos (C:\\Users\\me)"]))
+    assert not any(map(leads_outside, ["~200 photos", "COCO / STAIR, en/jp", "see https://a.org/b/"]))
 
 
 def test_a_command_keeps_its_shape():

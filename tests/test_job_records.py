@@ -9,6 +9,7 @@ import pytest
 
 from repro.data.scenes import scenes_folder
 from repro.experiment.comparability import comparability, data_name
+from repro.files import write_text
 from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.base import Corpus
@@ -160,6 +161,9 @@ def test_only_the_asked_rows_get_another_seed(run):
 def test_an_interrupted_extension_leaves_the_table(run, tokens_run, tmp_path):
     more = sets("train.epochs=4")
     validate, seen = MultilingualTask.validate, []
+    mine = [run / "claims.tex", run / "rows/en/seed-0/notes.txt"]
+    for path in mine:
+        path.write_text("a draft")
 
     def interrupted(self):
         seen.append(run_cli("status", run).out)
@@ -175,7 +179,10 @@ def test_an_interrupted_extension_leaves_the_table(run, tokens_run, tmp_path):
     assert "the run stopped: interrupted" in (run / "log.txt").read_text()
     assert run_cli("compare", run).out == run_cli("compare", tokens_run).out
     assert run_cli("verify", run).code == again(run).code == 0 and outcome(run) == outcome(tokens_run)
+    for path in mine:
+        write_text(path, "mine")  # into a new file, as editors save
     assert "resuming after epoch" in again(run, *more).err and not list(run.glob("*exten*"))
+    assert [path.read_text() for path in mine] == ["mine"] * 2
     assert again(tmp_path / NAME, "--seeds", "2", *more).code == 0 and outcome(run) == outcome(
         tmp_path / NAME
     )

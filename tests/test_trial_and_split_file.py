@@ -40,7 +40,9 @@ def test_a_new_trial_is_checked_first_and_deletes_only_what_repro_wrote(tmp_path
     trial = "run", *TINY_TOKENS, "--trial", "--out", tmp_path
     run = tmp_path / "artificial-tokens-demo-trial"
     assert run_cli(*trial, "--rows", "en,jp").code == 0
-    notes = [run / name for name in ("notes.txt", "figures/mine.svg", "rows/jp/seed-0/notes.txt")]
+    notes = [
+        run / name for name in ("claims.tex", "notes.txt", "figures/mine.svg", "rows/jp/seed-0/notes.txt")
+    ]
     for path in notes:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
@@ -48,7 +50,7 @@ def test_a_new_trial_is_checked_first_and_deletes_only_what_repro_wrote(tmp_path
     assert run_cli(*trial, *sets("data.scenes=0"), "--data", tmp_path / "mistyped").code == 2
     assert outcome(run) == before
     assert run_cli(*trial, "--rows", "en").code == 0
-    assert [path.read_text() for path in notes] == ["mine"] * 3
+    assert [path.read_text() for path in notes] == ["mine"] * 4
     assert list(run.glob("rows/jp/seed-0/*")) == notes[-1:]
 
 

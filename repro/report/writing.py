@@ -97,10 +97,10 @@ def write_report(run: RunFolder) -> Table:
     write_text(run.path / "table1.json", render(table, "json"))
     write_text(run.path / "table1.md", render(table, "markdown"))
     write_text(run.path / "table1.tex", table_to_input(table))
-    claims = run.path / "claims.tex"
+    claims = run.home / "claims.tex"
     is_the_users = claims.exists() and not claims.read_bytes().startswith(FIRST_LINE.encode())
     if not is_the_users:
-        write_text(claims, claims_to_input(table))
+        write_text(run.path / claims.name, claims_to_input(table))
     svgs = svg_plots(results, table)
     folder = run.path / "figures"
     if folder.is_symlink():

@@ -24,7 +24,7 @@ def extensions(run: RunFolder) -> list[RunFolder]:
     return [RunFolder(path.parent) for path in sorted(run.path.glob(f"{EXTENSION}*/run.json"))]
 
 
-def _link(source: Path | str, target: Path | str) -> None:
+def _link(source: Path, target: Path) -> None:
     try:
         os.link(os.path.realpath(source), target)
     except OSError:  # not every file system has links
@@ -37,7 +37,10 @@ def copy_jobs(folders: Iterable[JobFolder], extension: RunFolder) -> None:
     for folder in folders:
         target = extension.path / folder.label
         shutil.rmtree(temporary, ignore_errors=True)
-        shutil.copytree(folder.path, temporary, copy_function=_link, ignore=shutil.ignore_patterns(".*"))
+        temporary.mkdir(parents=True)
+        for path in folder.record_file, folder.checkpoint, *folder.outputs():  # the user's files stay behind
+            if path.exists():
+                _link(path, temporary / path.name)
         shutil.rmtree(target, ignore_errors=True)
         target.parent.mkdir(parents=True, exist_ok=True)
         temporary.rename(target)

@@ -9,7 +9,7 @@ from repro.errors import InputError
 from repro.files import parse_json, read_json, read_text, text_digest, write_json, write_text
 from repro.recipe import read_toml, validate
 from repro.records import RESTORE, Record, Value, read_record, validated
-from repro.settings import StoredRecipe
+from repro.settings import StoredRecipe, leads_outside
 from repro.store import migrate
 from repro.store.figures import Figures
 from repro.store.paper import PaperSnapshot
@@ -17,9 +17,9 @@ from repro.store.records import Epoch, JobRecord, JobSummary, RunRecord, Statist
 
 JOB_KINDS = ("models", "rows")
 OUTPUTS = ("epochs.jsonl", "model.npz", "test.*.json", "statistics.*.json", "summary.json")
-RUN_FILES = (
+RUN_FILES = (  # without claims.tex, which may be the user's
     "recipe.toml paper.json splits.json images.json figures.json log.txt table1.json table1.md table1.tex "
-    "claims.tex report.html figures/scores.svg figures/claims.svg figures/curves.svg run.json"
+    "report.html figures/scores.svg figures/claims.svg figures/curves.svg run.json"
 )
 WORKER_FILES = ("*_log.out", "*_submission.sh", "*_submitted.pkl", "*_result.pkl")  # submitit's
 LOCK = ".lock"
@@ -30,7 +30,7 @@ MADE_AGAIN = "Restore it, or delete it, and `repro run` will make it again."
 def public_name(image: str) -> str:
     """Return the name under which an image is recorded. It shows no folder outside the data folder."""
     path = PureWindowsPath(image)  # which knows both kinds of slash
-    if path.anchor or image.startswith("~") or ".." in path.parts or ":" in image:
+    if leads_outside(image) or ":" in image:
         return f"{text_digest(image)[:12]}/{path.name.replace(':', '').lstrip('.')}"
     return image
 
@@ -158,9 +158,13 @@ class RunFolder:
         return self.path.name.startswith(EXTENSION) and in_a_run
 
     @property
+    def home(self) -> Path:
+        """The run's folder. For an extension, it is that of the run which it extends."""
+        return self.path.parent if self.is_extension else self.path
+
+    @property
     def log(self) -> Path:
-        """An extension writes into the log of its run."""
-        return (self.path.parent if self.is_extension else self.path) / "log.txt"
+        return self.home / "log.txt"
 
     def has_begun(self) -> bool:
         """A folder with nothing but jobs, copied from other runs, has not."""
