@@ -126,7 +126,7 @@ def test_the_demo_from_another_folder(tmp_path):
     stamp = Path(sys.prefix) / "repro-installed"
     if not (stamp.exists() and stamp.read_text().startswith(f"{SCRIPTS.resolve().parent} ")):
         pytest.skip("needs the environment that scripts/test.sh makes for this checkout")
-    command = [SCRIPTS / "reproduce_table1.sh", "--device", "cpu", "--set", "train.epochs=6"]
+    command = [SCRIPTS / "reproduce_table1.sh", "--device", "cpu"]
     environment = os.environ | {"REPRO_VENV": sys.prefix}
     done = subprocess.run(command, cwd=tmp_path, env=environment, text=True, capture_output=True, check=True)
     assert done.stdout.count("Table 1, on synthetic images") == done.stdout.count("far above") == 2
