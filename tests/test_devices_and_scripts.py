@@ -138,7 +138,7 @@ def test_the_demo_from_another_folder(tmp_path):
     for name, count in ("artificial-tokens-demo", 20), ("cycle-attn-demo", 18):
         table = load(tmp_path / "runs" / name / "table1.json")
         assert table["complete"] and len(table["cells"]) == count
-        assert len(run_cli("compare", tmp_path / "runs" / name).out.splitlines()) <= 50
+        assert len(run_cli("compare", tmp_path / "runs" / name).out.splitlines()) <= 45
         assert not any(entry["problem"] for entry in table["diagnostics"])
         cider = {(c["row"], c["language"]): c["ours"] for c in table["cells"] if c["metric"] == "cider"}
         for entry in table["diagnostics"]:

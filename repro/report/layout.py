@@ -26,7 +26,7 @@ from repro.verdict.table import Cell, Comparison, Diagnostics, JudgedClaim, Tabl
 MARKS = {"above": "↑", "below": "↓", "inconclusive": "?", "not judged": "!", "suspect": "†"}
 NUMERIC = re.compile(rf"[{''.join(MARKS.values())}]?([-+]?\d.*|{NOTHING})")
 VARIANT = "↳"
-FEW_REASONS = 5
+FEW_REASONS = 3
 Row = dict[str, str]  # by the column's title. One of the form "GROUP, NAME" may be set on two lines
 
 
