@@ -91,6 +91,8 @@ def read_npz(source: Path | IO[bytes], name: object, next_step: str) -> dict[str
             for part in archive.namelist():
                 member = io.BytesIO(archive.read(part))  # whole, so its checksum is tested before its header
                 arrays[part.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot read {name}: {reason(error)}. Check the path.") from error
     except (*BAD_ARRAY, *BAD_ZIP) as error:
         raise InputError(f"cannot read {name}: {part} is damaged ({error}). {next_step}") from error
     except MemoryError as error:  # the file may well be sound

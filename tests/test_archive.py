@@ -13,6 +13,8 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from repro.data.scenes import scenes_folder
+from repro.errors import InputError
+from repro.files import read_npz
 from repro.report.readme import seed_ranges
 from repro.settings import leads_outside
 from repro.store import bag as bag_module
@@ -21,7 +23,7 @@ from repro.store.bag import write_bag
 from repro.store.folder import public_name
 from repro.store.publishing import public_command
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
-from tests.support import TINY_TOKENS, load, outcome, resealed, run_cli, save, sets
+from tests.support import TINY_CYCLE, TINY_TOKENS, contents, load, outcome, resealed, run_cli, save, sets
 
 ROW = "rows/en/seed-0"
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"
@@ -38,6 +40,13 @@ def archive(tokens_run, tmp_path_factory):
 def bag(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path / "unpacked")
     return next((tmp_path / "unpacked").iterdir())
+
+
+def unpacked_run(run, folder):
+    assert run_cli("archive", run, "-o", folder / "a.zip").code == 0
+    shutil.unpack_archive(folder / "a.zip", folder / "unpacked")
+    (bag,) = (folder / "unpacked").iterdir()
+    return (bag / "data").rename(folder / bag.name)
 
 
 def test_it_is_a_valid_bag_and_the_same_each_time(archive, bag, tokens_run, tmp_path):
@@ -187,17 +196,17 @@ def checkout(tmp_path, monkeypatch):
     return package
 
 
-def contents(archive):
+def members(archive):
     """Each member's name and bytes, with the arrays of models unpacked."""
     with zipfile.ZipFile(archive) as file:
         found = {name: name.encode() + file.read(name) for name in file.namelist()}
     for name in [name for name in found if name.endswith(".npz")]:
-        found[name] += b"".join(contents(io.BytesIO(found[name][len(name) :])).values())
+        found[name] += b"".join(members(io.BytesIO(found[name][len(name) :])).values())
     return found
 
 
 def holding(archive, text):
-    return [name for name, raw in contents(archive).items() if text.lower().encode() in raw.lower()]
+    return [name for name, raw in members(archive).items() if text.lower().encode() in raw.lower()]
 
 
 def test_planted_markers_appear_nowhere(tmp_path, monkeypatch, checkout):
@@ -242,7 +251,7 @@ def test_planted_markers_appear_nowhere(tmp_path, monkeypatch, checkout):
 
     result = run_cli("archive", run, "-o", "a.zip", "--with-models")
     assert result.code == 0, result.err
-    files = contents("a.zip")
+    files = members("a.zip")
     assert f"mine/data/{ROW}/model.npz" in files
     assert holding("a.zip", "marker") == holding("a.zip", str(tmp_path)) == []
     assert b"--data DATA --out OUT" in files["mine/data/report.html"]
@@ -261,11 +270,11 @@ def test_a_diff_only_by_flag_and_only_of_tracked_files(tmp_path, checkout, witho
     readme = f"{run.name}/README.md"
     run_cli("archive", run, "-o", archive)
     assert "changed code" in run_cli("verify", archive).out
-    assert b"may differ" in contents(archive)[readme] and not holding(archive, "changes.diff")
+    assert b"may differ" in members(archive)[readme] and not holding(archive, "changes.diff")
 
     assert run_cli("archive", run, "-o", archive, "--with-diff").code == 0
     assert holding(archive, "MARKERchange") == [f"{run.name}/data/changes.diff"]
-    assert b"git -C source apply" in contents(archive)[readme] and not holding(archive, "MARKERuntracked")
+    assert b"git -C source apply" in members(archive)[readme] and not holding(archive, "MARKERuntracked")
 
     (checkout / "model.py").write_text("units = 3\n")
     run_cli("archive", run, "-o", archive, "--with-diff").refuses("no longer as it was")
@@ -342,13 +351,45 @@ def test_the_readmes_commands_give_the_archives_jobs(tmp_path, monkeypatch, with
     assert list(seed_ranges([0, 1, 3, 5, 6])) == ["2", "3-3", "5-6"]
 
 
+def test_an_unpacked_archive_takes_more_seeds(tokens_run, tmp_path, without_figures):
+    first = shutil.copytree(tokens_run, tmp_path / "first")
+    for folder in [*first.glob("rows/*/seed-1")]:
+        shutil.rmtree(folder)
+    save(first / "run.json", load(first / "run.json") | {"seeds": [0]})
+    run = unpacked_run(first, tmp_path)
+    result = run_cli("run", *TINY_TOKENS, "--seeds", "2", "--out", run.parent)
+    assert result.code == 0 and "seed 1, epoch" in result.err and "seed 0, epoch" not in result.err
+    assert (
+        run_cli("compare", run, "--format", "json").out
+        == run_cli("compare", tokens_run, "--format", "json").out
+    )
+
+
+@pytest.mark.parametrize(
+    ("setting", "model"), [("cycle.weight=2", "models/english"), ("decode.beam=1", "rows/cycle-attn")]
+)
+def test_a_job_whose_model_the_archive_left_out_is_refused_at_once(setting, model, cycle_run, tmp_path):
+    run = unpacked_run(cycle_run, tmp_path)
+    before = contents(run)
+    variant = sets("variants.new.of=cycle-attn", f"variants.new.{setting}")
+    result = run_cli("run", *TINY_CYCLE, *variant, "--out", run.parent)
+    assert result.code == 2 and f"new, seed 0 needs {model}/seed-0/model.npz" in result.err
+    assert contents(run) == before
+
+
+def test_an_npz_that_is_not_there_is_not_called_damaged(tmp_path):
+    with pytest.raises(InputError, match=r"(?i)no such file") as caught:
+        read_npz(tmp_path / "model.npz", "model.npz", "")
+    assert "damaged" not in str(caught.value)
+
+
 def test_the_readme_names_a_job_that_no_command_makes_again(tokens_run, tmp_path, without_figures):
     run = shutil.copytree(tokens_run, tmp_path / "run")
     epochs = run / ROW / "epochs.jsonl"
     epochs.write_text(epochs.read_text().replace("fused", "stock", 1))
     resealed(run / ROW)
     run_cli("archive", run, "-o", tmp_path / "a.zip")
-    readme = contents(tmp_path / "a.zip")["artificial-tokens-demo/README.md"].decode()
+    readme = members(tmp_path / "a.zip")["artificial-tokens-demo/README.md"].decode()
     assert "may differ" in readme and re.findall(r"\S+, seed \d", readme) == ["en, seed 0"]
 
 
@@ -357,5 +398,5 @@ def test_the_readme_names_a_variant_that_its_base_would_bring_along(tokens_run, 
     variant = sets("variants.greedy.of=en", "variants.greedy.decode.beam=1")
     assert run_cli("run", *TINY_TOKENS, *variant, "--ops", "stock", "--out", tmp_path).code == 0
     run_cli("archive", run, "-o", tmp_path / "a.zip")
-    readme = contents(tmp_path / "a.zip")[f"{run.name}/README.md"].decode()
+    readme = members(tmp_path / "a.zip")[f"{run.name}/README.md"].decode()
     assert re.findall(r"\S+, seed \d", readme) == ["greedy, seed 0", "greedy, seed 1"]
