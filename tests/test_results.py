@@ -16,13 +16,19 @@ from tests.support import load, run_cli
 
 ROOT = Path(__file__).parents[1]
 STUDIES = ["flickr1800-japanese", "flickr9k-cycle"]
-ONE_SEED = ["flickr7k-tokens", "flickr7k-cycle"]
+ONE_SEED = ["flickr7k-tokens"]
+ALL_ROWS = "flickr9k-cycle/all-rows.zip"
+ARCHIVES = [*(f"{name}/archive.zip" for name in STUDIES + ONE_SEED), ALL_ROWS]
 
 
 def table(*archives):
     return run_cli(
         "compare", *(ROOT / "results" / archive for archive in archives), "--format", "json"
     ).json()
+
+
+def printed(format):
+    return "".join(run_cli("compare", ROOT / "results" / each, "--format", format).out for each in ARCHIVES)
 
 
 @pytest.mark.parametrize(
@@ -37,11 +43,11 @@ def test_each_archive_verifies(archive):
 
 
 def test_one_seed_supports_no_claim_whatever_the_archive_stored():
-    with open_run(ROOT / "results/flickr7k-cycle/archive.zip") as opened:
+    with open_run(ROOT / "results/flickr7k-tokens/archive.zip") as opened:
         stored = load(opened.run.path / "table1.json")
-    today = table("flickr7k-cycle/archive.zip")
+    today = table("flickr7k-tokens/archive.zip")
     assert "supported" in {claim["verdict"] for claim in stored["claims"]}
-    assert {claim["verdict"] for claim in today["claims"]} == {"inconclusive"}
+    assert {claim["verdict"] for claim in today["claims"]} == {"inconclusive", "counted"}
     assert [cell["ours"] for cell in today["cells"]] == pytest.approx(
         [cell["ours"] for cell in stored["cells"]]
     )
@@ -67,16 +73,17 @@ def test_load_run_gives_records_that_add_up_to_the_table():
     assert {"loss_words", "loss_cycle", "validation_cider"} <= run.epochs()[-1].keys()
 
 
-@pytest.mark.parametrize("name", [*STUDIES, "flickr7k-tokens"])
-def test_an_archive_is_scored_afresh_from_real_captions(name, real_data):
-    assert run_cli("verify", ROOT / "results" / name / "archive.zip", "--data", real_data).code == 0
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_an_archive_is_scored_afresh_from_real_captions(archive, real_data):
+    assert run_cli("verify", ROOT / "results" / archive, "--data", real_data).code == 0
 
 
-@pytest.mark.parametrize("name", STUDIES + ONE_SEED)
-def test_the_recipe_is_the_archives(name):
-    folder = ROOT / "results" / name
-    with open_run(folder / "archive.zip") as opened:
-        ours, given = opened.run.recipe(), load_recipe(str(folder / "recipe.toml"))
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_the_recipe_is_the_archives(archive):
+    path = ROOT / "results" / archive
+    recipe = path.with_suffix(".toml") if archive == ALL_ROWS else path.with_name("recipe.toml")
+    with open_run(path) as opened:
+        ours, given = opened.run.recipe(), load_recipe(str(recipe))
         assert differences(ours.settings(), given.settings()).keys() <= {"rows", "split.file"}
 
 
@@ -91,15 +98,62 @@ def test_a_study_has_three_seeds_a_clean_commit_and_the_files_beside_it(name):
     assert splits and all(lists == load(folder / "split.json") for lists in splits.values())
 
 
-@pytest.mark.parametrize(
-    ("page", "format", "pattern"),
-    [("README.md", "markdown", r"(\| Model.*?\n)\n"), ("results/README.md", "text", r"```text\n(.*?)```")],
-)
-def test_the_output_that_a_page_shows(page, format, pattern):
-    archives = (ROOT / "results" / name / "archive.zip" for name in STUDIES + ONE_SEED)
-    printed = "".join(run_cli("compare", archive, "--format", format).out for archive in archives)
-    shown = re.findall(pattern, (ROOT / page).read_text(encoding="utf-8"), re.S)
-    assert len(shown) > 1 and all(block in printed for block in shown)
+@pytest.mark.parametrize("page", ["README.md", "results/README.md"])
+def test_the_tables_that_a_page_shows(page):
+    """A page may leave out a table's variants."""
+
+    def rows(text):
+        tables = re.findall(r"(\| Model.*?\n)\n", text, re.S)
+        lines = [line for table in tables for line in table.splitlines() if not line.startswith("|:")]
+        return {tuple(cell.strip() for cell in line.split("|")) for line in lines}
+
+    shown = rows((ROOT / page).read_text(encoding="utf-8"))
+    assert len(shown) > 6 and shown <= rows(printed("markdown"))
+
+
+def test_the_output_that_the_results_page_shows():
+    shown = re.findall(r"```text\n(.*?)```", (ROOT / "results/README.md").read_text(encoding="utf-8"), re.S)
+    output = printed("text")
+    assert len(shown) > 1 and all(block in output for block in shown)
+
+
+def test_the_whole_table_has_a_clean_commit_and_only_the_defect_collapses():
+    found = table(ALL_ROWS)
+    assert found["complete"] and found["changed_code"] is None
+    assert [entry["row"] for entry in found["diagnostics"] if entry["problem"]] == ["cycle-literal"]
+
+
+def test_english_models_are_shown_with_their_numbers_of_references():
+    shown = run_cli("compare", ROOT / "results" / ALL_ROWS).out
+    assert re.search(r"References\n.*\nEnglish .* 1\nEnglish\+ .* 5\n", shown)
+    assert "References" not in run_cli("compare", ROOT / "results/flickr9k-cycle/archive.zip").out
+
+
+def test_the_cycle_distances_beside_their_controls():
+    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
+    losses = {entry["row"]: entry["test_losses"] for entry in table(ALL_ROWS)["diagnostics"]}
+    line = "{cycle:.2f} | {cycle_uniform:.2f} | {cycle_other_image:.2f} | {entropy_regions:.2f} |"
+    for row in "dual-attn", "cycle-attn", "dual-attn+", "cycle-attn+":
+        assert f"| `{row}` | {line.format(**losses[row])}" in page
+
+
+def test_the_measured_fine_tuning():
+    page = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
+    run = repro.load_run(ROOT / "results" / ALL_ROWS)
+    ciders = {cell["row"]: cell["ours"] for cell in run.table if cell["metric"] == "cider"}
+    english = {each["row"]: each.get("validation_english_cider") for each in run.epochs() if each["selected"]}
+    distances = {entry["row"]: entry["cycle_distance"] for entry in table(ALL_ROWS)["diagnostics"]}
+    joint = [100 * value for value in (run.variants[0]["difference"], *run.variants[0]["interval"])]
+    for row, difference in (
+        ("cycle-attn", ""),
+        ("cycle-joint", "{:+.2f} ({:+.2f} to {:+.2f}) ".format(*joint)),
+        ("cycle-literal", "Collapsed "),
+    ):
+        assert (
+            f"| {100 * ciders[row]:.2f} | {difference}| {100 * english[row]:.1f} | {distances[row]:.3f} |"
+            in page
+        )
+    assert f"added {joint[0]:.2f} " in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_readmes_findings():
@@ -110,6 +164,8 @@ def test_the_readmes_findings():
     for claim in table("flickr1800-japanese/archive.zip")["claims"][:2]:
         low, high = claim["share_interval"]
         assert f"{claim['share']:.0%} of the" in readme and f"CI {100 * low:.0f} to {high:.0%}" in readme
+    gains = (100 * claim["difference"] for claim in table(ALL_ROWS)["claims"][2:4])
+    assert "gain {:.0f} and {:.0f} points".format(*gains) in readme
     for weights in "tv", "a1":
         assert f" {table(f'departures/weights-{weights}.zip')['cells'][4]['ours']:.3f}" in readme
 
@@ -123,8 +179,6 @@ def test_the_cycle_studys_figures():
         scores = (cells[row, metric] for metric in ("cider", "bleu4", "meteor"))
         shown = " | ".join(f"{100 * c['ours']:.2f}±{100 * c['seed_deviation']:.2f}" for c in scores)
         assert f"| `{row}` | {shown} | {distance} |" in page
-    fall = "falls from {dual-attn} to {cycle-attn}".format(**distances)
-    assert fall in page
     dual, cycle = (cells[row, "cider"]["by_seed"] for row in ("dual-attn", "cycle-attn"))
     gains = [100 * (after - before) for before, after in zip(dual, cycle, strict=True)]
     assert "differences are {:+.2f}, {:+.2f} and {:+.2f}".format(*gains) in page

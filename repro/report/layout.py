@@ -133,7 +133,12 @@ def table_1(table: Table) -> Section:
 
 
 def _models(table: Table) -> Section:
+    """Show each model's number of references where they differ, since that moves a score."""
     rows = _score_rows(table, table.models)
+    signatures = {cell.row: cell.signature or "" for cell in table.models}
+    counts = [signature.partition("|")[0].removeprefix("nrefs:") for signature in signatures.values()]
+    if len(set(counts) - {""}) > 1:
+        rows = [row | {"References": count or NOTHING} for row, count in zip(rows, counts, strict=True)]
     return Section("Test scores of the models that the rows build on", rows, _legend(table, table.models))
 
 
