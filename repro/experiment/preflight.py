@@ -75,27 +75,22 @@ def _changed_images(plan: Plan) -> list[str]:
     return [f"{name}: this image has changed" for name in now if before.get(name, now[name]) != now[name]]
 
 
-def _absent_models(plan: Plan) -> list[str]:
-    """Name the models that jobs are still to load, and that their finished jobs no longer have."""
-    return [
-        f"{job} needs {plan.folder(job.needs).label}/model.npz"
-        for job in plan.unfinished()
-        if job.needs and plan.summary(job.needs) and not plan.folder(job.needs).model.exists()
-    ]
-
-
 def check_jobs(plan: Plan) -> str:
     """Refuse stored jobs whose keys are not the plan's, absent models, and links out of the run."""
     run = plan.run
     for each in run, extension_of(run, plan.recipe.train.epochs):
         if problems := job_problems(each, plan.recipe, plan.inputs, plan.networks):
             refuse_jobs(each, problems + _changed_images(plan))
+    unfinished = plan.unfinished()
     refuse_any(
-        _absent_models(plan),
+        [
+            f"{job} needs {plan.folder(job.needs).label}/model.npz"
+            for job in unfinished
+            if job.needs and plan.summary(job.needs) and not plan.folder(job.needs).model.exists()
+        ],
         f"{run.path} lacks models, as does an archive that was made without --with-models",
         "Put them back, or train these rows under new --seeds or in another --out.",
     )
-    unfinished = plan.unfinished()
     unscored = [test.job for test in finished_tests(plan, plan.corpus) if not test.is_scored()]
     written = [plan.folder(job).path for job in unfinished + unscored]
     written += [folder.path for folder in run.job_folders() if not folder.record_file.exists()]
