@@ -137,11 +137,18 @@ def test_the_cycle_distances_beside_their_controls():
         assert f"| `{row}` | {line.format(**losses[row])}" in page
 
 
+def test_the_gap_between_the_plus_rows_in_each_seed():
+    ciders = {cell["row"]: cell["by_seed"] for cell in table(ALL_ROWS)["cells"] if cell["metric"] == "cider"}
+    pairs = zip(ciders["dual-attn+"], ciders["cycle-attn+"], strict=True)
+    gains = " and ".join(f"{100 * (cycle - dual):+.2f}" for dual, cycle in pairs)
+    assert f"differences are {gains}." in (ROOT / "results/README.md").read_text(encoding="utf-8")
+
+
 def test_the_measured_fine_tuning():
     page = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
     run = repro.load_run(ROOT / "results" / ALL_ROWS)
     ciders = {cell["row"]: cell["ours"] for cell in run.table if cell["metric"] == "cider"}
-    english = {each["row"]: each.get("validation_english_cider") for each in run.epochs() if each["selected"]}
+    selected = [each for each in run.epochs() if each["selected"]]
     distances = {entry["row"]: entry["cycle_distance"] for entry in table(ALL_ROWS)["diagnostics"]}
     joint = [100 * value for value in (run.variants[0]["difference"], *run.variants[0]["interval"])]
     for row, difference in (
@@ -149,23 +156,22 @@ def test_the_measured_fine_tuning():
         ("cycle-joint", "{:+.2f} ({:+.2f} to {:+.2f}) ".format(*joint)),
         ("cycle-literal", "Collapsed "),
     ):
+        english = fmean(each["validation_english_cider"] for each in selected if each["row"] == row)
         assert (
-            f"| {100 * ciders[row]:.2f} | {difference}| {100 * english[row]:.1f} | {distances[row]:.3f} |"
-            in page
+            f"| {100 * ciders[row]:.2f} | {difference}| {100 * english:.1f} | {distances[row]:.3f} |" in page
         )
-    assert f"added {joint[0]:.2f} " in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_readmes_findings():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    cycle = table("flickr9k-cycle/archive.zip")["claims"][0]
-    figures = [100 * value for value in (cycle["difference"], *cycle["interval"])]
-    assert "{:+.2f} (95% CI {:+.2f} to {:+.2f})".format(*figures) in readme
+    whole = table(ALL_ROWS)
+    two_rows = table("flickr9k-cycle/archive.zip")
+    for found in two_rows["claims"][0], whole["claims"][0], whole["claims"][2], whole["variants"][0]:
+        figures = [100 * value for value in (found["difference"], *found["interval"])]
+        assert "{:+.2f} (95% CI {:+.2f} to {:+.2f})".format(*figures) in readme
     for claim in table("flickr1800-japanese/archive.zip")["claims"][:2]:
         low, high = claim["share_interval"]
         assert f"{claim['share']:.0%} of the" in readme and f"CI {100 * low:.0f} to {high:.0%}" in readme
-    gains = (100 * claim["difference"] for claim in table(ALL_ROWS)["claims"][2:4])
-    assert "gain {:.0f} and {:.0f} points".format(*gains) in readme
     for weights in "tv", "a1":
         assert f" {table(f'departures/weights-{weights}.zip')['cells'][4]['ours']:.3f}" in readme
 
