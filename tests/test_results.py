@@ -123,6 +123,12 @@ def test_the_whole_table_has_a_clean_commit_and_only_the_defect_collapses():
     assert [entry["row"] for entry in found["diagnostics"] if entry["problem"]] == ["cycle-literal"]
 
 
+def test_more_epochs_are_not_advised_for_a_collapsed_row():
+    rows = [entry["row"] for entry in table(ALL_ROWS)["diagnostics"] if entry["best_epoch_is_last"]]
+    assert rows == ["soft-attn", "cycle-literal"]
+    assert "the last one for Soft-Attn, so more" in run_cli("compare", ROOT / "results" / ALL_ROWS).out
+
+
 def test_english_models_are_shown_with_their_numbers_of_references():
     shown = run_cli("compare", ROOT / "results" / ALL_ROWS).out
     assert re.search(r"References\n.*\nEnglish .* 1\nEnglish\+ .* 5\n", shown)

@@ -195,7 +195,7 @@ def _warnings(table: Table) -> list[str]:
     warnings += _run_warnings(table, table.diagnostics, table.changed_code)
     if not table.complete:
         warnings.append("The run is not complete: some rows or seeds have no score.")
-    if unfinished := [entry for entry in table.diagnostics if entry.best_epoch_is_last]:
+    if unfinished := [entry for entry in table.diagnostics if entry.best_epoch_is_last and not entry.problem]:
         rows = "every row" if unfinished == table.diagnostics else _rows(table, unfinished)
         warnings.append(f"The best epoch was the last one for {rows}, so more epochs may score higher.")
     if any(check.cause for check in table.data_checks):
