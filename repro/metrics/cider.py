@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -56,3 +57,11 @@ class Cider:
             candidate = self._vector(precook(text))
             scores.append(10 * sum(self._similarity(candidate, r) for r in references) / len(references))
         return np.array(scores)
+
+
+_weighed = lru_cache(maxsize=1)(Cider)  # a run's rows and seeds come in turn with the same references
+
+
+def cider_scores(references: Sequence[Sequence[str]], candidates: Sequence[str]) -> np.ndarray:
+    """Return each image's CIDEr."""
+    return _weighed(tuple(map(tuple, references))).per_image(candidates)

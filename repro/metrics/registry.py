@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import AfterValidator
 
 from repro.metrics import bleu, meteor
-from repro.metrics.cider import Cider
+from repro.metrics.cider import cider_scores
 
 References = Sequence[Sequence[str]]  # for each image, its reference captions
 
@@ -36,7 +36,7 @@ class Metric(NamedTuple):
 
 
 BLEU = Scorer("bleu", bleu.bleu_counts, shape=(bleu.COUNTS,))
-CIDER = Scorer("cider", lambda references, candidates: Cider(references).per_image(candidates))
+CIDER = Scorer("cider", cider_scores)
 METEOR = Scorer(
     "meteor",
     partial(meteor.meteor_counts, language="en"),

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 from string import ascii_letters
 
@@ -36,6 +37,7 @@ PREAMBLE = r"""\documentclass{article}
 \begin{document}"""
 
 
+@cache
 def _letter(letter: str) -> str:
     if letter in OUR_ESCAPES:
         return OUR_ESCAPES[letter]

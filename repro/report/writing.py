@@ -1,6 +1,7 @@
 """Writes a run's tables, figures and report.html from its stored statistics. No model is needed."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,9 @@ def departures(paper: str) -> list[Departure]:
     return validated(list[Departure], entries, f"the departures of {paper}")
 
 
-def fill_template(name: str, results: Results, table: Table, **values: Any) -> str:
-    """Render a template of this package. One for HTML escapes every value."""
+@cache
+def _template(name: str) -> jinja2.Template:
+    """Load a template of this package. One for HTML escapes every value."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("repro.report", "."),
         autoescape=".html" in name,
@@ -54,7 +56,11 @@ def fill_template(name: str, results: Results, table: Table, **values: Any) -> s
         "text": markdown_text,
         "clock": clock,
     }
-    return templates.get_template(name).render(
+    return templates.get_template(name)
+
+
+def fill_template(name: str, results: Results, table: Table, **values: Any) -> str:
+    return _template(name).render(
         results=results,
         record=results.record,
         table=table,
