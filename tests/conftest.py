@@ -1,11 +1,13 @@
 import json
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
+from repro.data.tokenizers import TOKENIZERS
 from tests.support import BACKENDS, DEVICE, TINY_CYCLE, TINY_TOKENS, run_cli
 
 # The tests have many a REPRO_CACHE, and compile the CPU's kernels once.
@@ -36,6 +38,17 @@ def every_epoch_is_printed():
     """As on a terminal, so that a test sees what a command has trained."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("repro.progress.BRIEF_SECONDS", 0)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_runs():
+    """Hundreds of tiny runs read the same captions, and none of their files must outlast a power cut."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        for name, tokenize in TOKENIZERS.items():
+            remembered = cache(tokenize)
+            patch.setitem(TOKENIZERS, name, lambda caption, remembered=remembered: list(remembered(caption)))
         yield
 
 

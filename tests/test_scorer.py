@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -16,8 +17,8 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from repro.metrics import java
 from repro.metrics.cleaning import Texts, clean, cleaned
 from repro.metrics.meteor import meteor, meteor_counts
-from repro.metrics.registry import METRICS
-from repro.metrics.scoring import measure, scores
+from repro.metrics.registry import METEOR, METRICS
+from repro.metrics.scoring import measure
 from tests.support import run_cli, save
 
 REFERENCES = [
@@ -144,9 +145,18 @@ def test_cider_of_one_image_is_refused(tmp_path):
     )
 
 
-def test_sets_that_are_scored_together_do_not_mix():
-    sets = [Texts(REFERENCES, CANDIDATES), Texts(REFERENCES[:3], CANDIDATES[3:])]
-    together = measure(cleaned(sets, "original"), METRICS)
-    alone = measure(cleaned(sets[1:], "original"), METRICS)
-    assert scores(together[1], list(METRICS)[:5]) == scores(alone[0], list(METRICS)[:5])
-    assert together[1]["meteor"].tolist() == alone[0]["meteor"].tolist()
+def test_sets_that_are_scored_together_do_not_mix(monkeypatch):
+    """METEOR runs in German mode, which starts ten times faster."""
+    german = METEOR._replace(statistics=partial(meteor_counts, language="de"))
+    monkeypatch.setitem(METRICS, "meteor", METRICS["meteor"]._replace(scorer=german))
+    sets = [
+        Texts(REFERENCES, CANDIDATES),
+        Texts(REFERENCES[::-1], CANDIDATES[::-1]),
+        Texts(REFERENCES[:3], CANDIDATES[3:]),
+    ]
+    forwards, backwards, few = measure(cleaned(sets, "original"), METRICS)
+    (alone,) = measure(cleaned(sets[2:], "original"), METRICS)
+    assert list(few) == ["bleu", "cider", "meteor"]
+    for name in few:
+        assert few[name].tolist() == alone[name].tolist()
+        assert backwards[name].tolist() == forwards[name][::-1].tolist()
