@@ -66,45 +66,58 @@ def finished_tests(experiment: Experiment, corpus: Corpus) -> list[TestSet]:
     ]
 
 
-def _score_language(tests: Sequence[TestSet]) -> list[StatisticsFile]:
-    """Score test sets of one language together, since Java is slow to start."""
-    settings = tests[0].settings
-    language = tests[0].data.language
-    protocol = settings["protocol"]
-    metrics = settings["metrics"]
-    raw = {(index, name): texts for index, test in enumerate(tests) for name, texts in test.texts().items()}
-    texts = dict(zip(raw, cleaned(list(raw.values()), protocol, language), strict=True))
-    measured = dict(zip(texts, measure(list(texts.values()), metrics), strict=True))
-    own = [texts[index, ""] for index in range(len(tests))]
-    native = native_meteor(own, language) if settings["native_meteor"] else []
-    documents = []
-    for index, (job, folder, data) in enumerate(tests):
-        diagnostics = {
-            name: scores(each, metrics) for (i, name), each in measured.items() if i == index and name
+def _cleaned_texts(tests: Sequence[TestSet]) -> dict[tuple[int, str], Texts]:
+    """Return each test set's `texts()` as they are scored, by the test set's index and their name."""
+    texts: dict[tuple[int, str], Texts] = {}
+    for language in dict.fromkeys(test.data.language for test in tests):
+        raw = {
+            (index, name): each
+            for index, test in enumerate(tests)
+            if test.data.language == language
+            for name, each in test.texts().items()
         }
-        if native:
-            diagnostics["native-meteor"] = {"meteor": native[index]}
-        beam = job.recipe.decode.beam
-        documents.append(
-            StatisticsFile(
-                format=FORMAT,
-                captions_sha256=file_digest(folder.captions_file(language)),
-                settings=settings,
-                signature=signature(own[index].references, protocol, metrics, data.tokenizer, beam),
-                diagnostics=diagnostics,
-                image_ids=data.image_ids("test"),
-                statistics={name: array.tolist() for name, array in measured[index, ""].items()},
-            )
-        )
-    return documents
+        texts |= zip(raw, cleaned(list(raw.values()), tests[0].settings["protocol"], language), strict=True)
+    return texts
+
+
+def _native_meteors(tests: Sequence[TestSet], texts: Sequence[Texts]) -> dict[int, float]:
+    """Return METEOR in their own language's mode, by index, for the test sets whose settings ask for it."""
+    found: dict[int, float] = {}
+    for language in dict.fromkeys(test.data.language for test in tests if test.settings["native_meteor"]):
+        indices = [index for index, test in enumerate(tests) if test.data.language == language]
+        found |= zip(indices, native_meteor([texts[index] for index in indices], language), strict=True)
+    return found
 
 
 def score_tests(tests: Sequence[TestSet]) -> list[tuple[TestSet, StatisticsFile]]:
-    """Return each test set with the contents of its statistics file."""
-    scored: list[tuple[TestSet, StatisticsFile]] = []
-    for language in dict.fromkeys(test.data.language for test in tests):
-        some = [test for test in tests if test.data.language == language]
-        scored += zip(some, _score_language(some), strict=True)
+    """Return each test set with its statistics. All are scored together, since Java is slow to start."""
+    if not tests:
+        return []
+    protocol = tests[0].settings["protocol"]
+    metrics = tests[0].settings["metrics"]
+    texts = _cleaned_texts(tests)
+    measured = dict(zip(texts, measure(list(texts.values()), metrics), strict=True))
+    own = [texts[index, ""] for index in range(len(tests))]
+    native = _native_meteors(tests, own)
+    scored = []
+    for index, test in enumerate(tests):
+        job, folder, data = test
+        diagnostics = {
+            name: scores(each, metrics) for (i, name), each in measured.items() if i == index and name
+        }
+        if index in native:
+            diagnostics["native-meteor"] = {"meteor": native[index]}
+        beam = job.recipe.decode.beam
+        statistics = StatisticsFile(
+            format=FORMAT,
+            captions_sha256=file_digest(folder.captions_file(data.language)),
+            settings=test.settings,
+            signature=signature(own[index].references, protocol, metrics, data.tokenizer, beam),
+            diagnostics=diagnostics,
+            image_ids=data.image_ids("test"),
+            statistics={name: array.tolist() for name, array in measured[index, ""].items()},
+        )
+        scored.append((test, statistics))
     return scored
 
 
