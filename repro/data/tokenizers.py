@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
+from itertools import filterfalse
 from pathlib import Path
 from typing import Literal
 
@@ -73,8 +74,13 @@ def _tinysegmenter() -> Callable[[str], list[str]]:
     return segmenter.tokenize
 
 
+@cache
+def _is_punctuation(letter: str) -> bool:
+    return unicodedata.category(letter).startswith("P")
+
+
 def _without_punctuation(caption: str) -> list[str]:
-    kept = (letter for letter in caption.lower() if not unicodedata.category(letter).startswith("P"))
+    kept = filterfalse(_is_punctuation, caption.lower())
     return unicodedata.normalize("NFC", "".join(kept)).split()
 
 
