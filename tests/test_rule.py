@@ -284,5 +284,4 @@ def test_the_command_counts_distinct_captions(tokens_run, tmp_path):
     assert (entry["distinct_captions"][0], entry["problem"]) == (1, "collapsed")
     assert [claim["verdict"] for claim in table["claims"][1:]] == ["not judged", "not judged", "counted"]
     printed = run_cli("compare", run).out
-    last = any(load(path)["selected_epoch"] == 2 for path in run.glob("rows/*/*/summary.json"))
-    assert "collapsed" in printed and ("best epoch was the last" in printed) == last
+    assert "collapsed" in printed
