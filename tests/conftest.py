@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from repro.data.tokenizers import TOKENIZERS
+from repro.framework import CPU
 from tests.support import BACKENDS, DEVICE, TINY_CYCLE, TINY_TOKENS, run_cli
 
 # The tests have many a REPRO_CACHE, and compile the CPU's kernels once.
@@ -46,10 +47,21 @@ def quick_runs():
     """Hundreds of tiny runs read the same captions, and none of their files must outlast a power cut."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
-        for name, tokenize in TOKENIZERS.items():
-            remembered = cache(tokenize)
+        for name in "treebank+punkt", "tinysegmenter":
+            remembered = cache(TOKENIZERS[name])
             patch.setitem(TOKENIZERS, name, lambda caption, remembered=remembered: list(remembered(caption)))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def processes_without_cupy(tmp_path_factory):
+    """On the CPU, importing CuPy would take a third of the start of each process that a test starts."""
+    folder = tmp_path_factory.mktemp("without-cupy")
+    if DEVICE == CPU:
+        (folder / "cupy.py").write_text("raise ImportError('hidden by tests/conftest.py')")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        yield folder
 
 
 @pytest.fixture(scope="session", params=BACKENDS)

@@ -1,6 +1,7 @@
 """Runs the GPU's tests on real CuPy with a simulated device, in a process of its own."""
 
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,8 @@ pytestmark = [
 ]
 
 
-def test_on_the_simulated_device():
+def test_on_the_simulated_device(processes_without_cupy, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"].removeprefix(str(processes_without_cupy)))
     files = ["tests/test_fused_ops.py", "tests/test_gpu.py", "tests/test_oracle_cycle.py"]
     command = [sys.executable, "-m", "tests.simulated_gpu", "-q", "-p", "no:cacheprovider", *files]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
