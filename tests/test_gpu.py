@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from repro.backend import Backend
+from repro.experiment import estimate
 from repro.experiment.estimate import Estimate
 from repro.framework import CPU, Device, chainer
 from repro.models.attention import Memory
@@ -32,6 +33,14 @@ RUNS = {
     "tokens": [*TINY_TOKENS, *SMALLER, *sets("split.validation=6", "split.test=6"), "--rows", "en+jp"],
     "cycle": [*TINY_CYCLE, *SMALLER, *sets("vision.grid=2"), "--rows", "cycle-attn"],
 }
+
+
+@pytest.fixture(autouse=True)
+def short_estimates(monkeypatch):
+    """The estimate times batches that fill a real GPU, which the simulated one would take long over."""
+    if simulated:
+        monkeypatch.setitem(estimate.DECODED_IMAGES, "gpu", 2)
+        monkeypatch.setattr(estimate, "IMAGES_PER_BATCH", 2)
 
 
 @pytest.mark.parametrize("name", ["show-and-tell", "cycle-attn"])
