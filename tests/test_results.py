@@ -18,7 +18,8 @@ ROOT = Path(__file__).parents[1]
 STUDIES = ["flickr1800-japanese", "flickr9k-cycle"]
 ONE_SEED = ["flickr7k-tokens"]
 ALL_ROWS = "flickr9k-cycle/all-rows.zip"
-ARCHIVES = [*(f"{name}/archive.zip" for name in STUDIES + ONE_SEED), ALL_ROWS]
+OTHER_WEIGHTS = "flickr9k-tokens-a1/archive.zip"
+ARCHIVES = [*(f"{name}/archive.zip" for name in STUDIES + ONE_SEED), ALL_ROWS, OTHER_WEIGHTS]
 
 
 def table(*archives):
@@ -231,6 +232,13 @@ def test_the_measured_weights(name):
     assert f"| `weights-{name}.zip` | {figures} |" in (ROOT / "docs/departures.md").read_text(
         encoding="utf-8"
     )
+
+
+def test_the_seeds_with_other_weights():
+    found = table(OTHER_WEIGHTS)
+    assert found["changed_code"] is None and not any(entry["problem"] for entry in found["diagnostics"])
+    ciders = " and ".join(f"{cider:.3f}" for cider in found["cells"][4]["by_seed"])
+    assert f"test CIDEr of {ciders}." in (ROOT / "results/README.md").read_text(encoding="utf-8")
 
 
 def test_links_in_the_documents_lead_somewhere():
