@@ -17,9 +17,9 @@ from tests.support import load, run_cli
 ROOT = Path(__file__).parents[1]
 STUDIES = ["flickr1800-japanese", "flickr9k-cycle"]
 ONE_SEED = ["flickr7k-tokens"]
-ALL_ROWS = "flickr9k-cycle/all-rows.zip"
+CYCLE = "flickr9k-cycle/archive.zip"
 OTHER_WEIGHTS = "flickr9k-tokens-a1/archive.zip"
-ARCHIVES = [*(f"{name}/archive.zip" for name in STUDIES + ONE_SEED), ALL_ROWS, OTHER_WEIGHTS]
+ARCHIVES = [*(f"{name}/archive.zip" for name in STUDIES + ONE_SEED), OTHER_WEIGHTS]
 
 
 def table(*archives):
@@ -55,22 +55,23 @@ def test_one_seed_supports_no_claim_whatever_the_archive_stored():
 
 
 def test_load_run_gives_records_that_add_up_to_the_table():
-    run = repro.load_run(str(ROOT / "results/flickr9k-cycle/archive.zip"))
-    assert [(cell["row"], cell["metric"]) for cell in run.table[::3]] == [
-        ("dual-attn", "cider"),
-        ("cycle-attn", "cider"),
+    run = repro.load_run(str(ROOT / "results" / CYCLE))
+    ciders = {cell["row"]: cell["by_seed"] for cell in run.table if cell["metric"] == "cider"}
+    assert list(ciders) == [
+        *("trans", "soft-attn", "dual-attn", "cycle-attn", "cycle-joint", "cycle-literal"),
+        *("dual-attn+", "cycle-attn+"),
     ]
     captions = run.captions()
-    assert len(captions) == 2 * 3 * 1000
+    assert len(captions) == (8 + 2) * 3 * 1000  # the rows and the English models
     assert list(captions[0]) == ["row", "seed", "language", "image", "caption", "cider"]
     of_seed_1 = [each for each in captions if (each["row"], each["seed"]) == ("cycle-attn", 1)]
-    assert fmean(each["cider"] for each in of_seed_1) == pytest.approx(run.table[3]["by_seed"][1])
-    with open_run(ROOT / "results/flickr9k-cycle/archive.zip") as opened:
+    assert fmean(each["cider"] for each in of_seed_1) == pytest.approx(ciders["cycle-attn"][1])
+    with open_run(ROOT / "results" / CYCLE) as opened:
         stored = load(opened.run.path / "rows/cycle-attn/seed-1/statistics.de.json")
-    ciders = dict(zip(stored["image_ids"], stored["statistics"]["cider"], strict=True))
-    assert {each["image"]: each["cider"] for each in of_seed_1} == ciders
+    by_image = dict(zip(stored["image_ids"], stored["statistics"]["cider"], strict=True))
+    assert {each["image"]: each["cider"] for each in of_seed_1} == by_image
     selected = [each["epoch"] for each in run.epochs() if each["row"] == "cycle-attn" and each["selected"]]
-    assert selected == [7, 11, 4]
+    assert selected == [7, 5, 4]
     assert {"loss_words", "loss_cycle", "validation_cider"} <= run.epochs()[-1].keys()
 
 
@@ -82,9 +83,8 @@ def test_an_archive_is_scored_afresh_from_real_captions(archive, real_data):
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_the_recipe_is_the_archives(archive):
     path = ROOT / "results" / archive
-    recipe = path.with_suffix(".toml") if archive == ALL_ROWS else path.with_name("recipe.toml")
     with open_run(path) as opened:
-        ours, given = opened.run.recipe(), load_recipe(str(recipe))
+        ours, given = opened.run.recipe(), load_recipe(str(path.with_name("recipe.toml")))
         assert differences(ours.settings(), given.settings()).keys() <= {"rows", "split.file"}
 
 
@@ -95,7 +95,8 @@ def test_a_study_has_three_seeds_a_clean_commit_and_the_files_beside_it(name):
         run, splits = (json.loads(archive.read(f"{name}/data/{file}.json")) for file in ("run", "splits"))
     shown = run_cli("compare", folder / "archive.zip", "--format", "markdown").out
     assert (folder / "table1.md").read_text(encoding="utf-8") == shown
-    assert run["seeds"] == [0, 1, 2] and run["commit"] and not run["diff"]
+    assert run["seeds"] == [0, 1, 2] and re.fullmatch("[0-9a-f]{40}", run["commit"])
+    assert not run["diff" if run["format"] == 1 else "changed_files"]
     assert splits and all(lists == load(folder / "split.json") for lists in splits.values())
 
 
@@ -118,45 +119,60 @@ def test_the_output_that_the_results_page_shows():
     assert len(shown) > 1 and all(block in output for block in shown)
 
 
-def test_the_whole_table_has_a_clean_commit_and_only_the_defect_collapses():
-    found = table(ALL_ROWS)
-    assert found["complete"] and found["changed_code"] is None
+def test_the_cycle_studys_jobs_come_from_the_clean_commits_that_the_page_names():
+    commits = {}
+    with open_run(ROOT / "results" / CYCLE) as opened:
+        for job in map(load, opened.run.path.glob("*/*/seed-*/job.json")):
+            commits.setdefault(job["seed"], set()).update(attempt["commit"] for attempt in job["attempts"])
+    assert commits[0] == commits[1]
+    (first,), (last,) = commits[0], commits[2]
+    assert not first.endswith("-dirty") and not last.endswith("-dirty")
+    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
+    assert f"at commit {first[:7]} and seed 2 at {last[:7]}," in page
+
+
+def test_the_cycle_study_is_whole_and_only_the_defect_collapses():
+    found = table(CYCLE)
+    assert found["complete"] and not {"missing", "not judged"} & {each["verdict"] for each in found["claims"]}
     assert [entry["row"] for entry in found["diagnostics"] if entry["problem"]] == ["cycle-literal"]
 
 
 def test_more_epochs_are_not_advised_for_a_collapsed_row():
-    rows = [entry["row"] for entry in table(ALL_ROWS)["diagnostics"] if entry["best_epoch_is_last"]]
+    rows = [entry["row"] for entry in table(CYCLE)["diagnostics"] if entry["best_epoch_is_last"]]
     assert rows == ["soft-attn", "cycle-literal"]
-    assert "the last one for Soft-Attn, so more" in run_cli("compare", ROOT / "results" / ALL_ROWS).out
+    assert "the last one for Soft-Attn, so more" in run_cli("compare", ROOT / "results" / CYCLE).out
 
 
 def test_english_models_are_shown_with_their_numbers_of_references():
-    shown = run_cli("compare", ROOT / "results" / ALL_ROWS).out
+    shown = run_cli("compare", ROOT / "results" / CYCLE).out
     assert re.search(r"References\n.*\nEnglish .* 1\nEnglish\+ .* 5\n", shown)
-    assert "References" not in run_cli("compare", ROOT / "results/flickr9k-cycle/archive.zip").out
+    one_model = run_cli("compare", ROOT / "tests/fixtures/format-2/archive.zip").out
+    assert "\nEnglish " in one_model and "References" not in one_model
 
 
 def test_the_cycle_distances_beside_their_controls():
     page = (ROOT / "results/README.md").read_text(encoding="utf-8")
-    losses = {entry["row"]: entry["test_losses"] for entry in table(ALL_ROWS)["diagnostics"]}
+    losses = {entry["row"]: entry["test_losses"] for entry in table(CYCLE)["diagnostics"]}
     line = "{cycle:.2f} | {cycle_uniform:.2f} | {cycle_other_image:.2f} | {entropy_regions:.2f} |"
     for row in "dual-attn", "cycle-attn", "dual-attn+", "cycle-attn+":
         assert f"| `{row}` | {line.format(**losses[row])}" in page
 
 
-def test_the_gap_between_the_plus_rows_in_each_seed():
-    ciders = {cell["row"]: cell["by_seed"] for cell in table(ALL_ROWS)["cells"] if cell["metric"] == "cider"}
-    pairs = zip(ciders["dual-attn+"], ciders["cycle-attn+"], strict=True)
-    gains = " and ".join(f"{100 * (cycle - dual):+.2f}" for dual, cycle in pairs)
-    assert f"differences are {gains}." in (ROOT / "results/README.md").read_text(encoding="utf-8")
+def test_the_effect_of_the_cycle_loss_in_each_seed():
+    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
+    ciders = {cell["row"]: cell["by_seed"] for cell in table(CYCLE)["cells"] if cell["metric"] == "cider"}
+    for plus in "", "+":
+        pairs = zip(ciders[f"dual-attn{plus}"], ciders[f"cycle-attn{plus}"], strict=True)
+        gains = [100 * (cycle - dual) for dual, cycle in pairs]
+        assert "{:+.2f}, {:+.2f} and {:+.2f}".format(*gains) in page
 
 
 def test_the_measured_fine_tuning():
     page = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
-    run = repro.load_run(ROOT / "results" / ALL_ROWS)
+    run = repro.load_run(ROOT / "results" / CYCLE)
     ciders = {cell["row"]: cell["ours"] for cell in run.table if cell["metric"] == "cider"}
     selected = [each for each in run.epochs() if each["selected"]]
-    distances = {entry["row"]: entry["cycle_distance"] for entry in table(ALL_ROWS)["diagnostics"]}
+    distances = {entry["row"]: entry["cycle_distance"] for entry in table(CYCLE)["diagnostics"]}
     joint = [100 * value for value in (run.variants[0]["difference"], *run.variants[0]["interval"])]
     for row, difference in (
         ("cycle-attn", ""),
@@ -171,9 +187,8 @@ def test_the_measured_fine_tuning():
 
 def test_the_readmes_findings():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    whole = table(ALL_ROWS)
-    two_rows = table("flickr9k-cycle/archive.zip")
-    for found in two_rows["claims"][0], whole["claims"][0], whole["claims"][2], whole["variants"][0]:
+    whole = table(CYCLE)
+    for found in whole["claims"][0], whole["claims"][2], whole["variants"][0]:
         figures = [100 * value for value in (found["difference"], *found["interval"])]
         assert "{:+.2f} (95% CI {:+.2f} to {:+.2f})".format(*figures) in readme
     for claim in table("flickr1800-japanese/archive.zip")["claims"][:2]:
@@ -181,20 +196,6 @@ def test_the_readmes_findings():
         assert f"{claim['share']:.0%} of the" in readme and f"CI {100 * low:.0f} to {high:.0%}" in readme
     for weights in "tv", "a1":
         assert f" {table(f'departures/weights-{weights}.zip')['cells'][4]['ours']:.3f}" in readme
-
-
-def test_the_cycle_studys_figures():
-    found = table("flickr9k-cycle/archive.zip")
-    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
-    cells = {(cell["row"], cell["metric"]): cell for cell in found["cells"]}
-    distances = {entry["row"]: f"{entry['cycle_distance']:.2f}" for entry in found["diagnostics"]}
-    for row, distance in distances.items():
-        scores = (cells[row, metric] for metric in ("cider", "bleu4", "meteor"))
-        shown = " | ".join(f"{100 * c['ours']:.2f}±{100 * c['seed_deviation']:.2f}" for c in scores)
-        assert f"| `{row}` | {shown} | {distance} |" in page
-    dual, cycle = (cells[row, "cider"]["by_seed"] for row in ("dual-attn", "cycle-attn"))
-    gains = [100 * (after - before) for before, after in zip(dual, cycle, strict=True)]
-    assert "differences are {:+.2f}, {:+.2f} and {:+.2f}".format(*gains) in page
 
 
 @pytest.mark.parametrize("archive", ["flickr7k-tokens/archive.zip", "departures/baseline.zip"])

@@ -33,7 +33,7 @@ That was the demo. From the top of the checkout, this tries the papers' data, an
 
 And this shows our own table, on real photographs:
 
-    .venv/bin/repro compare results/flickr9k-cycle/all-rows.zip"""
+    .venv/bin/repro compare results/flickr9k-cycle/archive.zip"""
 BEFORE_THE_TRIAL = (
     "This is a trial of every stage on a few images. Its scores mean nothing, so none is printed."
 )
