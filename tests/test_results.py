@@ -238,8 +238,9 @@ def test_the_measured_weights(name):
 def test_the_seeds_with_other_weights():
     found = table(OTHER_WEIGHTS)
     assert found["changed_code"] is None and not any(entry["problem"] for entry in found["diagnostics"])
-    ciders = " and ".join(f"{cider:.3f}" for cider in found["cells"][4]["by_seed"])
-    assert f"test CIDEr of {ciders}." in (ROOT / "results/README.md").read_text(encoding="utf-8")
+    cell = found["cells"][4]
+    assert len(cell["by_seed"]) == 3
+    assert f"test CIDEr of {cell['ours']:.3f}." in (ROOT / "results/README.md").read_text(encoding="utf-8")
 
 
 def test_links_in_the_documents_lead_somewhere():
