@@ -34,10 +34,21 @@ def scores(table):
 
 def test_the_archive(release, unpacked):
     archive = FIXTURES / release / "archive.zip"
-    assert run_cli("verify", archive, "--data", unpacked / "data").code == 0
+    verified = run_cli("verify", archive, "--data", unpacked / "data")
     with open_run(archive) as opened:
         stored = load(opened.run.path / "table1.json")
+    assert verified.code == 0 and ("retired" in verified.out) == (stored["rule"]["version"] == 1)
     assert scores(run_cli("compare", archive, "--format", "json").json()) == pytest.approx(scores(stored))
+
+
+@pytest.mark.parametrize("release", [FIRST])
+def test_todays_verdicts_replace_those_that_the_first_rule_stored(unpacked):
+    run = unpacked / "runs/tokens"
+    stored = load(run / "table1.json")
+    stored["claims"][0]["verdict"] = "supported"
+    save(run / "table1.json", stored)
+    today = run_cli("compare", run, "--format", "json").json()
+    assert {claim["verdict"] for claim in today["claims"]} == {"not judged", "counted"}
 
 
 @pytest.mark.parametrize(
