@@ -1,8 +1,6 @@
 """The committed results verify, and the documents' figures are theirs."""
 
-import json
 import re
-import zipfile
 from pathlib import Path
 from statistics import fmean
 
@@ -15,11 +13,13 @@ from repro.store.bag import open_run
 from tests.support import load, run_cli
 
 ROOT = Path(__file__).parents[1]
-STUDIES = ["flickr1800-japanese", "flickr9k-cycle"]
-ONE_SEED = ["flickr7k-tokens"]
+JAPANESE = "flickr1800-japanese/archive.zip"
 CYCLE = "flickr9k-cycle/archive.zip"
+TOKENS = "flickr9k-tokens/archive.zip"
 OTHER_WEIGHTS = "flickr9k-tokens-a1/archive.zip"
-ARCHIVES = [*(f"{name}/archive.zip" for name in STUDIES + ONE_SEED), OTHER_WEIGHTS]
+SEEDS = {JAPANESE: 3, CYCLE: 3, TOKENS: 2, OTHER_WEIGHTS: 3}
+ARCHIVES = list(SEEDS)
+METRICS = ["bleu1", "bleu2", "bleu3", "bleu4", "cider"]
 
 
 def table(*archives):
@@ -28,30 +28,28 @@ def table(*archives):
     ).json()
 
 
-def printed(format):
-    return "".join(run_cli("compare", ROOT / "results" / each, "--format", format).out for each in ARCHIVES)
+def printed(archive, format):
+    return run_cli("compare", ROOT / "results" / archive, "--format", format).out
 
 
-@pytest.mark.parametrize(
-    "archive", sorted(ROOT.glob("results/*/*.zip")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
+def page_text(name):
+    """Return a page with its lines joined, so that a sentence can be found wherever it wraps."""
+    return " ".join((ROOT / name).read_text(encoding="utf-8").split())
+
+
+def cells_of(*archives):
+    return {(cell["row"], cell["language"], cell["metric"]): cell for cell in table(*archives)["cells"]}
+
+
+def test_every_archive_belongs_to_a_study():
+    assert set(ROOT.glob("results/**/*.zip")) == {ROOT / "results" / each for each in ARCHIVES}
+
+
+@pytest.mark.parametrize("archive", ARCHIVES)
 def test_each_archive_verifies(archive):
-    result = run_cli("verify", archive)
+    result = run_cli("verify", ROOT / "results" / archive)
     assert result.code == 0, result.err
-    with open_run(archive) as opened:
-        stored = load(opened.run.path / "table1.json")
-    assert ("retired" in result.out) == (stored["rule"]["version"] == 1)
-
-
-def test_one_seed_supports_no_claim_whatever_the_archive_stored():
-    with open_run(ROOT / "results/flickr7k-tokens/archive.zip") as opened:
-        stored = load(opened.run.path / "table1.json")
-    today = table("flickr7k-tokens/archive.zip")
-    assert "supported" in {claim["verdict"] for claim in stored["claims"]}
-    assert {claim["verdict"] for claim in today["claims"]} == {"inconclusive", "counted"}
-    assert [cell["ours"] for cell in today["cells"]] == pytest.approx(
-        [cell["ours"] for cell in stored["cells"]]
-    )
+    assert "INCOMPLETE" not in result.out and "retired" not in result.out
 
 
 def test_load_run_gives_records_that_add_up_to_the_table():
@@ -88,35 +86,45 @@ def test_the_recipe_is_the_archives(archive):
         assert differences(ours.settings(), given.settings()).keys() <= {"rows", "split.file"}
 
 
-@pytest.mark.parametrize("name", STUDIES)
-def test_a_study_has_three_seeds_a_clean_commit_and_the_files_beside_it(name):
-    folder = ROOT / "results" / name
-    with zipfile.ZipFile(folder / "archive.zip") as archive:
-        run, splits = (json.loads(archive.read(f"{name}/data/{file}.json")) for file in ("run", "splits"))
-    shown = run_cli("compare", folder / "archive.zip", "--format", "markdown").out
-    assert (folder / "table1.md").read_text(encoding="utf-8") == shown
-    assert run["seeds"] == [0, 1, 2] and re.fullmatch("[0-9a-f]{40}", run["commit"])
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_a_study_has_its_seeds_a_clean_commit_and_the_files_beside_it(archive):
+    path = ROOT / "results" / archive
+    with open_run(path) as opened:
+        run, splits = (load(opened.run.path / f"{file}.json") for file in ("run", "splits"))
+    assert path.with_name("table1.md").read_text(encoding="utf-8") == printed(archive, "markdown")
+    assert run["seeds"] == list(range(SEEDS[archive])) and re.fullmatch("[0-9a-f]{40}", run["commit"])
     assert not run["diff" if run["format"] == 1 else "changed_files"]
-    assert splits and all(lists == load(folder / "split.json") for lists in splits.values())
+    split = (ROOT / "results" / (JAPANESE if archive == JAPANESE else CYCLE)).with_name("split.json")
+    assert splits and all(lists == load(split) for lists in splits.values())
 
 
 @pytest.mark.parametrize("page", ["README.md", "results/README.md"])
-def test_the_tables_that_a_page_shows(page):
-    """A page may leave out a table's variants."""
+def test_paper_1s_table_has_our_german_beside_the_papers_japanese(page):
+    ours, papers = cells_of(TOKENS), cells_of(JAPANESE)
+    for title, our_row, papers_row in (
+        ("Monolingual | English", ("en", "en"), ("en", "en")),
+        ("Bilingual | English", ("en+de", "en"), ("en+jp", "en")),
+        ("Monolingual | Second", ("de", "de"), ("jp", "jp")),
+        ("Bilingual | Second", ("en+de", "de"), ("en+jp", "jp")),
+    ):
+        line = f"| {title} |"
+        for metric in METRICS:
+            line += " {ours:.3f}±{seed_deviation:.3f} |".format(**ours[*our_row, metric])
+            line += " {reported:.3f} |".format(**papers[*papers_row, metric])
+        assert line in page_text(page)
 
-    def rows(text):
-        tables = re.findall(r"(\| Model.*?\n)\n", text, re.S)
-        lines = [line for table in tables for line in table.splitlines() if not line.startswith("|:")]
-        return {tuple(cell.strip() for cell in line.split("|")) for line in lines}
 
-    shown = rows((ROOT / page).read_text(encoding="utf-8"))
-    assert len(shown) > 6 and shown <= rows(printed("markdown"))
+@pytest.mark.parametrize("page", ["README.md", "results/README.md"])
+def test_paper_2s_table_is_the_studys_without_its_variants(page):
+    whole = printed(CYCLE, "markdown").split("\n\n| Model")[1].split("\n\n")[0]
+    rows = [" ".join(line.split()) for line in whole.splitlines()[2:] if "↳" not in line]
+    assert len(rows) == 6 and " ".join(rows) in page_text(page)
 
 
-def test_the_output_that_the_results_page_shows():
+def test_the_claims_that_the_results_page_shows():
     shown = re.findall(r"```text\n(.*?)```", (ROOT / "results/README.md").read_text(encoding="utf-8"), re.S)
-    output = printed("text")
-    assert len(shown) > 1 and all(block in output for block in shown)
+    for block, archive in zip(shown, [TOKENS, CYCLE], strict=True):
+        assert block in printed(archive, "text") and block.count("\n") == len(table(archive)["claims"])
 
 
 def test_the_cycle_studys_jobs_come_from_the_clean_commits_that_the_page_names():
@@ -131,10 +139,14 @@ def test_the_cycle_studys_jobs_come_from_the_clean_commits_that_the_page_names()
     assert f"at commit {first[:7]} and seed 2 at {last[:7]}," in page
 
 
-def test_the_cycle_study_is_whole_and_only_the_defect_collapses():
-    found = table(CYCLE)
-    assert found["complete"] and not {"missing", "not judged"} & {each["verdict"] for each in found["claims"]}
-    assert [entry["row"] for entry in found["diagnostics"] if entry["problem"]] == ["cycle-literal"]
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_a_study_is_whole_and_only_the_defect_collapses(archive):
+    found = table(archive)
+    verdicts = {claim["verdict"] for claim in found["claims"] if claim["requested"]}
+    assert found["complete"] and not verdicts & {"missing", "not judged"}
+    broken = [entry["row"] for entry in found["diagnostics"] if entry["problem"]]
+    assert broken == (["cycle-literal"] if archive == CYCLE else [])
+    assert found["changed_code"] is None or archive == CYCLE
 
 
 def test_more_epochs_are_not_advised_for_a_collapsed_row():
@@ -191,56 +203,41 @@ def test_the_readmes_findings():
     for found in whole["claims"][0], whole["claims"][2], whole["variants"][0]:
         figures = [100 * value for value in (found["difference"], *found["interval"])]
         assert "{:+.2f} (95% CI {:+.2f} to {:+.2f})".format(*figures) in readme
-    for claim in table("flickr1800-japanese/archive.zip")["claims"][:2]:
+
+
+@pytest.mark.parametrize(("archive", "page"), [(TOKENS, "README.md"), (JAPANESE, "results/README.md")])
+def test_the_share_that_the_bilingual_model_keeps(archive, page):
+    models = ["English model's CIDEr", "German model's" if archive == TOKENS else "Japanese model's"]
+    for claim, model in zip(table(archive)["claims"][:2], models, strict=True):
         low, high = claim["share_interval"]
-        assert f"{claim['share']:.0%} of the" in readme and f"CI {100 * low:.0f} to {high:.0%}" in readme
-    for weights in "tv", "a1":
-        assert f" {table(f'departures/weights-{weights}.zip')['cells'][4]['ours']:.3f}" in readme
-
-
-@pytest.mark.parametrize("archive", ["flickr7k-tokens/archive.zip", "departures/baseline.zip"])
-def test_the_two_runs_that_disagree(archive):
-    cells = {(c["row"], c["language"], c["metric"]): c["ours"] for c in table(archive)["cells"]}
-    wins = sum(
-        cells["en+de", language, f"bleu{n}"] > cells[language, language, f"bleu{n}"]
-        for language in ("en", "de")
-        for n in range(1, 5)
-    )
-    ciders = " | ".join(f"{cells[row, 'de', 'cider']:.3f}" for row in ("de", "en+de"))
-    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
-    assert f"| `{archive}` | {ciders} | {wins} of 8 |" in page
-
-
-@pytest.mark.parametrize("name", ["beam-1", "single-update"])
-def test_the_measured_departures(name):
-    page = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
-    cells = table(f"departures/{name}.zip", "departures/baseline.zip")["cells"]
-    measured = [cell for cell in cells if cell["metric"] == "cider" and cell["ours"] is not None]
-    assert measured
-    for cell in measured:
-        low, high = cell["difference_interval"]
-        assert (
-            "| {other:.3f} | {ours:.3f} | {difference:+.3f}".format(**cell)
-            + f" ({low:+.3f} to {high:+.3f}) |"
-            in page
+        assert f"{claim['share']:.0%} of the {model} (95% CI {100 * low:.0f} to {high:.0%})" in page_text(
+            page
         )
 
 
-@pytest.mark.parametrize("name", ["tv", "tv-centred", "a1"])
-def test_the_measured_weights(name):
-    cell = table(f"departures/weights-{name}.zip")["cells"][4]
-    figures = "{:.3f} ({:.3f} to {:.3f})".format(cell["ours"], *cell["interval"])
-    assert f"| `weights-{name}.zip` | {figures} |" in (ROOT / "docs/departures.md").read_text(
-        encoding="utf-8"
-    )
+def test_the_measured_greedy_decoding_and_single_updates():
+    found, cells = table(TOKENS), cells_of(TOKENS)
+    assert len(found["variants"]) == 3
+    for variant in found["variants"]:
+        base, own = (cells[variant[row], variant["language"], "cider"]["ours"] for row in ("of", "row"))
+        difference = "{:+.3f} ({:+.3f} to {:+.3f})".format(variant["difference"], *variant["interval"])
+        assert f"| {base:.3f} | {own:.3f} | {difference} |" in page_text("docs/departures.md")
+    distinct = [each["distinct_captions"] for each in found["diagnostics"] if each["row"] == "single-update"]
+    assert f"at most {max(map(max, distinct))} different captions" in page_text("docs/departures.md")
 
 
-def test_the_seeds_with_other_weights():
-    found = table(OTHER_WEIGHTS)
-    assert found["changed_code"] is None and not any(entry["problem"] for entry in found["diagnostics"])
-    cell = found["cells"][4]
-    assert len(cell["by_seed"]) == 3
-    assert f"test CIDEr of {cell['ours']:.3f}." in (ROOT / "results/README.md").read_text(encoding="utf-8")
+def test_the_measured_weights():
+    cells = cells_of(OTHER_WEIGHTS, TOKENS)
+    for metric in METRICS:
+        cell = cells["en", "en", metric]
+        line = "| {other:.3f} | {ours:.3f} | {difference:+.3f} ({0:+.3f} to {1:+.3f}) |"
+        assert line.format(*cell["difference_interval"], **cell) in page_text("results/README.md")
+    cider = cells["en", "en", "cider"]
+    gap = "{:+.3f} (95% CI {:+.3f} to {:+.3f})".format(cider["difference"], *cider["difference_interval"])
+    assert gap in page_text("README.md") and gap in page_text("docs/departures.md")
+    assert "from {other:.3f} to {ours:.3f}".format(**cider) in page_text("results/README.md")
+    assert re.search("CIDEr of {other:.3f}, [^.]* give {ours:.3f},".format(**cider), page_text("README.md"))
+    assert cider["difference"] > cider["ours"] / 4, "the README and a run's headline say so"
 
 
 def test_links_in_the_documents_lead_somewhere():
