@@ -1,6 +1,7 @@
 """The committed results verify, and the documents' figures are theirs."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
@@ -9,6 +10,7 @@ import pytest
 import repro
 from repro.papers import load_recipe
 from repro.recipe import differences
+from repro.report.drawing import our_style
 from repro.store.bag import open_run
 from tests.support import load, run_cli
 
@@ -238,6 +240,20 @@ def test_the_measured_weights():
     assert "from {other:.3f} to {ours:.3f}".format(**cider) in page_text("results/README.md")
     assert re.search("CIDEr of {other:.3f}, [^.]* give {ours:.3f},".format(**cider), page_text("README.md"))
     assert cider["difference"] > cider["ours"] / 4, "the README and a run's headline say so"
+
+
+@pytest.mark.parametrize("archive", [TOKENS, CYCLE])
+def test_the_numbers_on_a_figures_axis_do_not_overlap(archive, tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr("repro.report.drawing.save_figures", drawn.update)
+    run_cli("compare", ROOT / "results" / archive, "--figures", tmp_path)
+    with our_style():
+        for name in "claims", "scores":
+            figure = drawn[tmp_path / f"{name}.svg"]
+            figure.draw_without_rendering()
+            for panel in figure.axes:
+                boxes = [label.get_window_extent() for label in panel.get_xticklabels()]
+                assert len(boxes) > 1 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
 
 
 def test_links_in_the_documents_lead_somewhere():

@@ -78,7 +78,7 @@ def _set_labels(panel: Axes, labels: Sequence[str], axis: str) -> None:
     panel.set_yticks(range(len(labels)), labels)
     panel.set_ylim(len(labels) - 0.5, -0.5)
     panel.set_xlabel(axis)
-    panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))  # as many as fit
     panel.margins(x=0.08)
 
 
