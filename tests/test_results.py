@@ -1,7 +1,7 @@
 """The committed results verify, and the documents' figures are theirs."""
 
 import re
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from statistics import fmean
 
@@ -19,7 +19,7 @@ JAPANESE = "flickr1800-japanese/archive.zip"
 CYCLE = "flickr9k-cycle/archive.zip"
 TOKENS = "flickr9k-tokens/archive.zip"
 OTHER_WEIGHTS = "flickr9k-tokens-a1/archive.zip"
-SEEDS = {JAPANESE: 3, CYCLE: 3, TOKENS: 2, OTHER_WEIGHTS: 3}
+SEEDS = {JAPANESE: 3, CYCLE: 3, TOKENS: 5, OTHER_WEIGHTS: 3}
 ARCHIVES = list(SEEDS)
 METRICS = ["bleu1", "bleu2", "bleu3", "bleu4", "cider"]
 
@@ -142,12 +142,12 @@ def test_the_cycle_studys_jobs_come_from_the_clean_commits_that_the_page_names()
 
 
 @pytest.mark.parametrize("archive", ARCHIVES)
-def test_a_study_is_whole_and_only_the_defect_collapses(archive):
+def test_a_study_is_whole_and_only_the_defects_collapse(archive):
     found = table(archive)
     verdicts = {claim["verdict"] for claim in found["claims"] if claim["requested"]}
     assert found["complete"] and not verdicts & {"missing", "not judged"}
-    broken = [entry["row"] for entry in found["diagnostics"] if entry["problem"]]
-    assert broken == (["cycle-literal"] if archive == CYCLE else [])
+    broken = [(entry["row"], entry["language"]) for entry in found["diagnostics"] if entry["problem"]]
+    assert broken == {CYCLE: [("cycle-literal", "de")], TOKENS: [("single-update", "de")]}.get(archive, [])
     assert found["changed_code"] is None or archive == CYCLE
 
 
@@ -217,12 +217,35 @@ def test_the_share_that_the_bilingual_model_keeps(archive, page):
         )
 
 
+def test_the_papers_shares_are_inside_our_intervals():
+    papers = cells_of(JAPANESE)
+    shares = [
+        papers["en+jp", language, "cider"]["reported"] / papers[language, language, "cider"]["reported"]
+        for language in ("en", "jp")
+    ]
+    sentence = "keeps {:.0%} of the CIDEr in English and {:.0%} in Japanese. Both are inside"
+    assert sentence.format(*shares) in page_text("results/README.md")
+    for share, claim in zip(shares, table(TOKENS)["claims"][:2], strict=True):
+        low, high = claim["share_interval"]
+        assert low < share < high
+
+
+def test_the_two_models_bleu_differs_by_less_than_their_seeds_do():
+    cells = cells_of(TOKENS)
+    for language, metric in product(["en", "de"], METRICS[:4]):
+        one, both = cells[language, language, metric], cells["en+de", language, metric]
+        assert abs(one["ours"] - both["ours"]) < min(one["seed_deviation"], both["seed_deviation"])
+
+
 def test_the_measured_greedy_decoding_and_single_updates():
     found, cells = table(TOKENS), cells_of(TOKENS)
     assert len(found["variants"]) == 3
     for variant in found["variants"]:
         base, own = (cells[variant[row], variant["language"], "cider"]["ours"] for row in ("of", "row"))
-        difference = "{:+.3f} ({:+.3f} to {:+.3f})".format(variant["difference"], *variant["interval"])
+        if variant["verdict"] == "not judged":
+            difference = "Collapsed"
+        else:
+            difference = "{:+.3f} ({:+.3f} to {:+.3f})".format(variant["difference"], *variant["interval"])
         assert f"| {base:.3f} | {own:.3f} | {difference} |" in page_text("docs/departures.md")
     distinct = [each["distinct_captions"] for each in found["diagnostics"] if each["row"] == "single-update"]
     assert f"at most {max(map(max, distinct))} different captions" in page_text("docs/departures.md")
