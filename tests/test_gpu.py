@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from repro.backend import Backend
 from repro.experiment import estimate
 from repro.experiment.estimate import Estimate
-from repro.framework import CPU, Device, chainer
+from repro.framework import CPU, Device, chainer, cuda
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, Sizes, Texts
 from repro.ops import adam, attention, cells, convolution, softmax
@@ -113,6 +113,28 @@ def test_features_reach_the_device(free, dtype, backend, monkeypatch):
     features = table.FeatureTable(stored, {name.upper(): name for name in stored}, backend)
     assert np.array_equal(features[["C", "A", "C"]].get(), np.array([stored[n] for n in "cac"], np.float32))
     assert features.leave_the_device() == bool(free)
+
+
+@pytest.mark.parametrize("resident", [True, False], ids=["resident", "streamed"])
+def test_every_image_gets_its_own_features_while_copies_wait(resident, backend):
+    values = np.random.default_rng(0).standard_normal((4 * table.ROWS_PER_UPLOAD + 1, 2, 4), np.float32)
+    stored = {str(row): grid for row, grid in enumerate(values)}
+    features = table.FeatureTable(stored, {name: name for name in stored}, backend, resident)
+    batches = [features[names] for names in np.array_split(list(stored), 9)]  # and the host never waits
+    assert np.array_equal(np.concatenate([batch.get() for batch in batches]), values)
+    assert features.leave_the_device() == resident
+
+
+@needs_simulation
+def test_a_simulated_copy_waits_past_launches_until_the_host_synchronises():
+    pinned, pageable = cuda.cupyx.zeros_pinned(3, np.float32), np.zeros(3, np.float32)
+    late, staged = DEVICE.xp.empty((2, 3), np.float32)
+    late.set(pinned)
+    staged.set(pageable)
+    total = late + staged
+    event = DEVICE.xp.cuda.get_current_stream().record()
+    pinned[:], pageable[:] = 1, 10
+    assert not event.done and total.get().tolist() == [1, 1, 1] and event.done
 
 
 @needs_simulation

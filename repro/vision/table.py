@@ -41,7 +41,9 @@ class FeatureTable:
         table = self.device.xp.empty((len(names), *sample.shape), sample.dtype)
         for start in range(0, len(names), ROWS_PER_UPLOAD):
             rows = slice(start, start + ROWS_PER_UPLOAD)
-            table[rows].set(self.fetch(names[rows]))
+            pinned = self.fetch(names[rows])
+            table[rows].set(pinned)
+            self.device.synchronize()  # `set` neither waits nor keeps the buffer, which later rows reuse
         self._resident = table
         self._rows = {name: row for row, name in enumerate(names)}
 
