@@ -27,6 +27,7 @@ def steps(device: str, scratch: str) -> dict[str, list[str]]:
     oracle_tests = map(str, sorted(Path("tests").glob("test_oracle_*.py")))
     return {
         "self_check": ["scripts/full_size.py", "self-check", *on_device],
+        "upload": ["scripts/check_upload.py", device],
         "benchmark": [*benchmark, "token_train"] if rehearsal else benchmark,
         "demo": ["-m", "repro", "run", "demo", *short, "--jobs", "2", "--out", scratch],
         "projection": [
