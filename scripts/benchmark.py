@@ -82,8 +82,8 @@ def on_the_host(arguments: argparse.Namespace) -> Timings:
     from repro.framework import Device
     from repro.ops.backend import FusedBackend
 
-    for name in chosen(arguments.workloads, ours.UPDATES):
-        step = ours.UPDATES[name](FusedBackend(Device(0)))
+    for name in chosen(arguments.workloads, ours.AS_IN_A_RUN):
+        step = ours.AS_IN_A_RUN[name](FusedBackend(Device(0)))
         yield name, medians({"ours": step}, HOST_UPDATES, arguments.rounds, wait=lambda: None)
 
 

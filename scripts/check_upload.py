@@ -63,7 +63,9 @@ def main(request: str = "gpu") -> int:
     with tempfile.TemporaryDirectory() as os.environ["REPRO_CACHE"]:
         store = FeatureStore("synthetic")
         for names in chunks:  # the bits of finite float16s
-            store.add(names, random.integers(0x7C00, size=(len(names), *GRID), dtype=np.int16).view(np.float16))
+            store.add(
+                names, random.integers(0x7C00, size=(len(names), *GRID), dtype=np.int16).view(np.float16)
+            )
         begun.wait()
         resident = [wrong_rows(FeatureTable(store, digests, backend), chunks) for _ in range(UPLOADS)]
         streamed = wrong_rows(FeatureTable(store, digests, backend, resident=False), chunks)

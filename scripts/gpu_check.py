@@ -37,7 +37,10 @@ def steps(device: str, scratch: str) -> dict[str, list[str]]:
             "--share",
             "0.0005" if rehearsal else "0.1",
         ],
-        "numpy_against_cupy": [*PYTEST, "tests/test_gpu.py", "tests/test_fused_ops.py"],
+        "numpy_against_cupy": [
+            *PYTEST,
+            *(f"tests/test_{name}.py" for name in ("gpu", "fused_ops", "beam_search")),
+        ],
         "oracle": [*PYTEST, "-m", "oracle", *oracle_tests],
         "kill_and_resume": ["scripts/check_resume.py", "--kills", "1", *short],
     }

@@ -6,16 +6,19 @@ from numpy.testing import assert_allclose
 
 from repro.backend import Backend
 from repro.framework import CPU, F, L, chainer, to_host
-from repro.models.packing import Packing
+from repro.models.cycle_attn import cycle_loss
+from repro.models.packing import Packing, Step
+from repro.ops.arrays import take_rows, upload
 from repro.ops.backend import FusedBackend
 from repro.ops.convolution import Convolution, average_to_grid, max_pool
-from repro.ops.embedding import embed_and_project
-from repro.ops.gru import bidirectional_gru
-from repro.ops.indexing import take_rows, upload
-from repro.ops.linear import linear
-from repro.ops.lstm import Attended, lstm
+from repro.ops.cycle_loss import CycleLoss
+from repro.ops.embedding import EmbedAndProject
+from repro.ops.gru import BidirectionalGRU
+from repro.ops.linear import Add, Linear, Masked, Tanh, WeightedMean
+from repro.ops.lstm import AttentiveLSTM, ImageStep
+from repro.ops.node import FusedNode
 from repro.ops.products import batched_product, product
-from repro.ops.softmax import OutputLayer, word_loss
+from repro.ops.softmax import OutputLayer, WordLoss
 from tests.small_models import SmallModel, assert_equal_training_and_search
 from tests.support import DEVICE
 
@@ -27,6 +30,11 @@ put = DEVICE.xp.asarray
 def draw(*shapes):
     random = np.random.default_rng(0)
     return [random.standard_normal(shape).astype(np.float32) for shape in shapes]
+
+
+def apply(operation, *inputs):
+    node = FusedNode()
+    return node.variables(*node(operation, *inputs))
 
 
 def check_numerically(fused, inputs):
@@ -63,9 +71,8 @@ def test_the_lstms_gradient(lengths, channels):
 
     def fused(from_input, h, c, weights, *rest):
         padding = put(np.where(mask, 0, -np.inf).astype(np.float32))
-        memories = [Attended(*rest[at : at + 4], padding) for at in range(0, len(rest), 4)]
-        states, attentions = lstm(packing, from_input, (h, c), weights, memories)
-        return states, *attentions
+        memories = [x for at in range(0, len(rest), 4) for x in (*rest[at : at + 4], padding)]
+        return apply(AttentiveLSTM(packing), from_input, h, c, weights, *memories)
 
     check_numerically(fused, draw(*shapes))
 
@@ -73,7 +80,7 @@ def test_the_lstms_gradient(lengths, channels):
 @BATCHES
 def test_the_grus_gradient(lengths):
     inputs = draw((sum(lengths), 2, 3 * UNITS), *[(3 * UNITS, UNITS)] * 2, *[3 * UNITS] * 2)
-    check_numerically(lambda x, *rest: (bidirectional_gru(Packing(lengths), x, rest[:2], rest[2:]),), inputs)
+    check_numerically(lambda *x: apply(BidirectionalGRU(Packing(lengths)), *x), inputs)
 
 
 def test_take_rows_gives_zeros_for_minus_one():
@@ -100,14 +107,51 @@ def test_products_of_every_layout(shape):
 
 
 def test_linear():
-    check(lambda *x: (linear(*x),), lambda *x: (F.linear(*x, n_batch_axes=2),), draw((2, 5, 3), (4, 3), 4))
+    check(
+        lambda *x: apply(Linear(), *x), lambda *x: (F.linear(*x, n_batch_axes=2),), draw((2, 5, 3), (4, 3), 4)
+    )
+
+
+def test_a_node_adds_up_the_gradients_of_what_several_operations_read():
+    shares, mask = draw((2, 5), (2, 3))
+
+    def fused(values, x, unused):
+        node = FusedNode()
+        (mean,) = node(WeightedMean(), values, put(shares.astype(values.dtype)))
+        node(Tanh(), unused)
+        (total,) = node(Add(), *node(Tanh(), mean), x)
+        return node.variables(*node(Add(), total, mean), *node(Masked(), x, put(mask)), total)
+
+    def stock(values, x, unused):
+        mean = F.sum(values * shares[:, :, None], 1)
+        return F.tanh(mean) + x + mean, x * mask, F.tanh(mean) + x
+
+    values, x = draw((2, 5, 3), (2, 3))
+    unused = chainer.Variable(put(x))
+    check(lambda *x: fused(*x, unused), lambda *x: stock(*x, None), [values, x])
+    assert unused.grad is None
+
+
+def test_the_images_step():
+    def stock(gates):
+        input_gate, _, cell_input, output_gate = F.split_axis(gates, 4, axis=1)
+        c = F.sigmoid(input_gate) * F.tanh(cell_input)
+        return F.sigmoid(output_gate) * F.tanh(c), c
+
+    check(lambda gates: apply(ImageStep(), gates), stock, draw((2, 4 * 300)))
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_cycle_loss(squared):
+    inputs = draw((3, 4, 5), (3, 4, 2), (3, 2, 5))
+    check(lambda *x: apply(CycleLoss(squared), *x), lambda *x: (cycle_loss(*x, squared),), inputs)
 
 
 @pytest.mark.parametrize("tokens", [[3, 0, 3, 5, 3, 0], [2]], ids=str)
 def test_embedding(tokens):
     tokens = np.array(tokens, np.int32)
     check(
-        lambda table, weights, bias: (embed_and_project(tokens, table, [weights], [bias]),),
+        lambda *x: apply(EmbedAndProject(tokens), *x),
         lambda table, weights, bias: (F.linear(F.embed_id(tokens, table), weights, bias),),
         draw((7, 3), (4, 3), 4),
     )
@@ -122,7 +166,7 @@ class Output:
 def test_word_loss(targets):
     targets, shares = np.array(targets, np.int32), np.linspace(0.5, 1, len(targets), dtype=np.float32)
     check(
-        lambda states, *output: (word_loss(states, Output(*output), targets, shares),),
+        lambda *x: apply(WordLoss(targets, shares), *x),
         lambda *x: (F.sum(F.softmax_cross_entropy(F.linear(*x), targets, reduce="no") * shares),),
         draw((len(targets), 3), (300, 3), 300),
     )
@@ -132,7 +176,10 @@ def test_word_loss(targets):
 def test_top_words_and_their_ties(words):
     states, weights, bias = (np.round(x) for x in draw((4, 2), (words, 2), words))  # whole numbers tie often
     output = OutputLayer(Output(chainer.Variable(put(weights)), chainer.Variable(put(bias))))
-    found, logs = output.top_words(put(states), 5)
+    both, functions = output.bind(put(states), 5)
+    for function in functions:
+        function(Step(0, len(states)))
+    found, logs = to_host(both)[:, 0].astype(int), to_host(both)[:, 1]
     expected = F.log_softmax(F.linear(states, weights, bias)).array
     assert np.array_equal(found, np.argsort(-expected, axis=1, kind="stable")[:, :5])
     assert_allclose(logs, np.take_along_axis(expected, found, 1), atol=1e-5)

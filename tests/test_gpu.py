@@ -12,7 +12,7 @@ from repro.experiment.estimate import Estimate
 from repro.framework import CPU, Device, chainer, cuda
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, Sizes, Texts
-from repro.ops import adam, attention, cells, convolution, softmax
+from repro.ops import adam, attention, cells, convolution, softmax, stepper
 from repro.ops.backend import FusedBackend
 from repro.vision import table
 from repro.vision.extraction import IMAGES_PER_BATCH
@@ -219,6 +219,7 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
         (attention._energy_gradient, "] = to_query;", "] = to_query * (T)0.9;", "attend/0/query"),
         (adam._update, "(T)0.999 * second +", "", "update of"),
         (softmax._top_words, "k] = word;", "k] = (word + 1) % words;", "likeliest words"),
+        (stepper._extend, "= rows + rank * width + parent;", "= rows + at;", "choice of hypotheses"),
         (cells._lstm, "h[i] = state;", "h[i] = no_such_name;", "CompileException"),
     ],
     ids=lambda value: getattr(value, "name", ""),
@@ -254,9 +255,9 @@ def test_launches_and_copies_of_an_update(name, words, most, monkeypatch):
 
 
 @needs_simulation
-def test_six_beam_steps_copy_to_the_host_once_each():
+def test_six_beam_steps_copy_to_the_host_three_times():
     launches, copies = count(SmallModel("show-and-tell", FusedBackend(DEVICE)).search)
-    assert launches <= 56 and copies == 6
+    assert launches <= 50 and copies == 3
 
 
 @needs_simulation

@@ -47,7 +47,7 @@ def test_stock_runs_nothing_of_ops(recipe, tmp_path, monkeypatch):
         "--ops",
     )
     assert functions_called_in_ops(lambda: run_cli(*command, "stock")) == set()
-    assert {"convolve", "lstm_cell", "top_words"} <= functions_called_in_ops(
+    assert {"convolve", "lstm_cell", "rows_of"} <= functions_called_in_ops(
         lambda: run_cli(*command, "fused")
     )
 
@@ -118,7 +118,7 @@ def test_an_error_in_fused_code_is_a_failed_check_unless_the_device_is_lost(tmp_
     def fail(*arguments):
         raise RuntimeError("cannot compile /home/MARKER/kernel.cu")
 
-    monkeypatch.setattr(softmax.OutputLayer, "top_words", fail)
+    monkeypatch.setattr(softmax.OutputLayer, "bind", fail)
     assert run_cli("run", *EN, "--out", tmp_path / "a").code == 0
     detail = load(tmp_path / "a/artificial-tokens-demo/run.json")["self_check"]["detail"]
     assert "RuntimeError" in detail and "MARKER" not in detail

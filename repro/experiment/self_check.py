@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from repro.errors import InputError
 from repro.experiment.plan import Plan
 from repro.experiment.synthetic import random_features, sample_task
 from repro.framework import Device, chainer, to_host
+from repro.models.decoder import Beams, SearchRule, Stepper
 from repro.models.parameters import normal, parameter_arrays
 from repro.ops.backend import FusedBackend
 from repro.papers.base import Job
@@ -67,7 +69,7 @@ def compare_beam_steps(
     random = np.random.default_rng(0)
     width = recipe.decode.beam
     gaps = []
-    grids = random_features(recipe.vision, BEAM_STEPS + 1)
+    grids = random_features(recipe.vision, BEAM_STEPS + 2)
     words = [word for vocabulary in captioners[0].vocabularies.values() for word in vocabulary.words[:6]]
     with chainer.no_backprop_mode():
         stock, fused = (
@@ -87,6 +89,20 @@ def compare_beam_steps(
             tokens = chosen[going[:, None], parents, np.arange(width) % chosen.shape[2]]
             for stepper in stock, fused:
                 stepper.keep(going, parents)
+        return gaps + compare_extensions(name, fused, tokens, banned=int(chosen[-1, 0, 0]))
+
+
+def compare_extensions(name: str, fused: Stepper, tokens: np.ndarray, banned: int) -> list[Gap]:
+    """Both choose from fused's probabilities, so they must agree exactly, in ties too."""
+    rule = SearchRule(tokens.shape[1], end=int(tokens[0, 0]), banned=banned)
+    last = Beams(tokens, np.zeros_like(tokens), np.zeros(tokens.shape))
+    twin = copy(fused)
+    gaps = []
+    for found in fused.extend(last, rule, BEAM_STEPS):
+        (last,) = Stepper.extend(twin, last, rule, 1)
+        twin.keep(np.arange(len(tokens)), last.parents)
+        differs = not all(map(np.array_equal, last, found))
+        gaps.append(Gap(float(differs), f"{name}'s choice of hypotheses"))
     return gaps
 
 

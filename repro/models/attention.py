@@ -18,6 +18,14 @@ class Memory(NamedTuple):
     def whole(cls, values: Variable) -> "Memory":
         return cls(values, np.ones(values.shape[:2], bool))
 
+    def shares(self) -> np.ndarray:
+        """Each slot's weight in the memory's mean."""
+        return self.mask / self.mask.sum(1, keepdims=True)
+
+    def padding(self) -> np.ndarray:
+        """What is added to each slot's energy."""
+        return np.where(self.mask, 0, -np.inf)
+
 
 class KeyedMemory(NamedTuple):
     """A memory with the part of its energies that is the same at every step."""
@@ -39,7 +47,7 @@ class Attention(Chain):
             self.score = uniform_parameter(random, size, fan_in=size)
 
     def with_keys(self, memory: Memory) -> KeyedMemory:
-        padding = np.where(memory.mask, 0, -np.inf).astype(self.score.dtype)
+        padding = memory.padding().astype(self.score.dtype)
         return KeyedMemory(memory.values, self.key(memory.values, n_batch_axes=2), self.xp.asarray(padding))
 
     def forward(self, memory: KeyedMemory, h: Variable) -> tuple[Variable, Variable]:

@@ -28,9 +28,9 @@ class AttentiveDecoder(Decoder):
 
     def start(self, source: Sequence[Memory]) -> tuple[State, list[KeyedMemory]]:
         """The paper is silent on the first state. Ours comes from the mean of the first memory (C6)."""
-        values, mask = source[0]
-        averaging = self.xp.asarray((mask / mask.sum(1, keepdims=True)).astype(values.dtype))
-        mean = F.matmul(averaging[:, None], values).reshape(len(mask), -1)
+        values = source[0].values
+        shares = self.xp.asarray(source[0].shares().astype(values.dtype))
+        mean = F.matmul(shares[:, None], values).reshape(len(values), -1)
         state = State(F.tanh(self.first_h(mean)), F.tanh(self.first_c(mean)))
         return state, [attend.with_keys(memory) for attend, memory in zip(self.attend, source, strict=True)]
 
@@ -48,9 +48,8 @@ class AttentiveDecoder(Decoder):
 
     def word_loss(self, unrolled: Unrolled, dropout_ratio: float, random: Random) -> Variable:
         """The negative log likelihood, as a sum over each caption's words and a mean over captions."""
-        states = unrolled.states
-        if dropout_ratio and chainer.config.train:
-            mask = self.dropout_mask(states.shape, dropout_ratio, random)
-            states = F.dropout(states, dropout_ratio, mask=mask)
-        loss_weights = np.full(len(states), 1 / len(unrolled.packing.lengths))
-        return self.cross_entropy(states, unrolled.targets, loss_weights)  # Eq. 11
+        packing, targets, states, _ = unrolled
+        drops = dropout_ratio and chainer.config.train
+        mask = self.dropout_mask(states.shape, dropout_ratio, random) if drops else None
+        loss_weights = np.full(len(states), 1 / len(packing.lengths))
+        return self.cross_entropy(states, targets, loss_weights, mask)  # Eq. 11

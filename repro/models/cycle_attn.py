@@ -134,13 +134,18 @@ class CycleAttn(DualAttn):
                 english = self.english.unroll([Memory.whole(grid)], texts.english)
             (word_regions,) = english.attentions
         direct, over_words = german.attentions
-        losses["cycle"] = cycle_loss(direct, over_words, word_regions, self.squared)
+        losses["cycle"] = self.cycle_loss(direct, over_words, word_regions)
         if self.english_mode == "joint":
             losses["english"] = self.english.word_loss(english, self.dropout, random)
         return losses
 
+    def cycle_loss(self, direct: Variable, over_words: Variable, word_regions: Variable) -> Variable:
+        return cycle_loss(direct, over_words, word_regions, self.squared)
+
     def objective(self, losses: Mapping[str, Variable]) -> Variable:
-        return sum(self.weight * loss if name == "cycle" else loss for name, loss in losses.items())
+        if self.weight != 1:
+            losses = {**losses, "cycle": self.weight * losses["cycle"]}
+        return F.add(*losses.values())
 
     def trainable(self) -> Chain:
         return super().trainable() if self.english_mode == "fixed" else self

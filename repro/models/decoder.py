@@ -24,6 +24,25 @@ class Unrolled(NamedTuple):
     attentions: list[Variable]  # (B, T, S) for each memory, 0 at padding
 
 
+class Beams(NamedTuple):
+    """The K hypotheses of each of n images after a step of the search, cheapest first."""
+
+    words: np.ndarray  # (n, K): the last of each
+    parents: np.ndarray  # which hypothesis of the step before each extends
+    costs: np.ndarray  # negative log likelihoods, and infinite where there is no hypothesis
+
+
+class SearchRule(NamedTuple):
+    width: int
+    end: int  # a hypothesis with this word is not extended
+    banned: int | None = None  # none is extended by this word
+
+    @property
+    def candidates(self) -> int:
+        """How many of a hypothesis's likeliest words can enter the beam, or are banned."""
+        return self.width + (self.banned is not None)
+
+
 class Decoder(Chain):
     """A subclass has the LSTM's W_input, W_state, b_input and b_state, and the Linear link `output`."""
 
@@ -64,8 +83,12 @@ class Decoder(Chain):
             [F.stack(steps, axis=1) * mask for steps in zip(*attentions, strict=True)],
         )
 
-    def cross_entropy(self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray) -> Variable:
-        """The sum over rows of loss weight * -log p(target)."""
+    def cross_entropy(
+        self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray, mask: Array = None
+    ) -> Variable:
+        """The sum over rows of loss weight * -log p(target). `mask` is dropout's, scaled."""
+        if mask is not None:
+            states = states * mask
         costs = F.softmax_cross_entropy(self.output(states), self.xp.asarray(targets), reduce="no")
         return F.sum(costs * self.xp.asarray(loss_weights.astype(states.dtype)))
 
@@ -101,6 +124,18 @@ class Stepper:
         shape = *tokens.shape, -1
         words_on_host = to_host(self.xp.stack(words, 1)).reshape(shape)
         return words_on_host, to_host(self.xp.stack(values, 1)).reshape(shape)
+
+    def extend(self, last: Beams, rule: SearchRule, most_steps: int) -> list[Beams]:
+        """Return the cheapest extensions, of one step. A subclass may take up to `most_steps` at once."""
+        words, log_probabilities = self.step(last.words, rule.candidates)
+        costs = np.where(last.words == rule.end, np.inf, last.costs)[:, :, None] - log_probabilities
+        if rule.banned is not None:
+            costs[words == rule.banned] += np.inf
+        costs = np.where(np.isnan(costs), -np.inf, costs).reshape(len(words), -1)  # so that a NaN shows
+        picks = np.argsort(costs, axis=1, kind="stable")[:, : rule.width]
+        each = np.arange(len(words))[:, None]
+        chosen = words.reshape(len(words), -1)[each, picks]
+        return [Beams(chosen, picks // words.shape[2], costs[each, picks])]
 
     def keep(self, images: np.ndarray, parents: np.ndarray) -> None:
         """Go on with these images, and for each with the hypotheses in its row of `parents`."""

@@ -47,10 +47,10 @@ class Packing:
         """Each row's place in a flattened (B, T) array."""
         return self.sentence * self.mask.shape[1] + self.positions(backwards)
 
-    def pack(self, sentences: Sentences, skip: int = 0, backwards: bool = False) -> np.ndarray:
-        """Each row's token, after the first `skip` of its sentence."""
-        starts = np.cumsum([0, *map(len, sentences)])
-        return np.concatenate(sentences)[starts[self.sentence] + skip + self.positions(backwards)]
+    def pack(self, sentences: Sentences, skip: int | np.ndarray = 0, backwards: bool = False) -> np.ndarray:
+        """Each row's token, after the first `skip` of its sentence. A column of skips gives a line each."""
+        starts = np.fromiter(accumulate(map(len, sentences), initial=0), int)
+        return np.concatenate(sentences)[starts[self.sentence] + self.positions(backwards) + skip]
 
     def pad(self, sentences: Sentences) -> np.ndarray:
         """(T, B) tokens, with 0 as padding."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from repro.framework import Array, Chain, Variable
 from repro.ops import cpu
+from repro.ops.arrays import send
 from repro.ops.kernels import Kernel, parts
 from repro.ops.threads import in_parts, one_blas_thread
 
@@ -97,15 +98,15 @@ class FusedAdam:
             serializer[name]("m", m)
             serializer[name]("v", v)
 
-    @one_blas_thread()
     def update(self, lossfun: Callable[..., Variable], *arguments: object) -> None:
-        loss = lossfun(*arguments)
-        for parameter in self.parameters:
-            parameter.cleargrad()
-        loss.backward()
         xp = self.xp
+        with one_blas_thread(xp):
+            loss = lossfun(*arguments)
+            for parameter in self.parameters:
+                parameter.cleargrad()
+            loss.backward()
         gradients = [
-            xp.zeros(p.size, p.dtype) if p.grad is None else xp.ascontiguousarray(p.grad)
+            xp.zeros(p.size, p.dtype) if (gradient := p.grad) is None else xp.ascontiguousarray(gradient)
             for p in self.parameters
         ]
         self.t += 1
@@ -117,11 +118,10 @@ class FusedAdam:
 
     def _update_on_gpu(self, gradients: Sequence[Array], rate: float) -> None:
         count = len(self.blocks)
-        dtype = self.values.dtype
-        addresses = self.xp.asarray(np.array([gradient.data.ptr for gradient in gradients], np.int64))
-        inputs = self.xp.empty(count, dtype), self.blocks, addresses
+        addresses = send(self.values, np.array([gradient.data.ptr for gradient in gradients]), np.int64)
+        inputs = self.xp.empty(count, self.values.dtype), self.blocks, addresses
         _squares(count, *inputs)
-        _update(count, *inputs, self.values, self.m, self.v, dtype.type(self.clip_norm), dtype.type(rate))
+        _update(count, *inputs, self.values, self.m, self.v, self.clip_norm, rate)
 
     def _update_on_cpu(self, gradients: Sequence[np.ndarray], rate: float) -> None:
         pieces = [

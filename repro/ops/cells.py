@@ -4,11 +4,12 @@ Each function binds arrays of packed rows, and returns the function that does on
 that is carried from step to step has one row for each sentence instead, and starts as zeros.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from repro.framework import Array
+from repro.framework import Array, cuda
 from repro.models.packing import Step
 from repro.ops import cpu
 from repro.ops.kernels import THREADS, Kernel, StepFunction, parts
@@ -162,6 +163,38 @@ def lstm_cell_gradient(
         in_parts(work, step.size, d_gates[rows].size)
 
     return on_cpu
+
+
+def first_lstm_cell(from_input: Array) -> tuple[Array, Array, Callable[[Array, Array], Array]]:
+    """One step from a zero state. Return h, c, and the function from their gradients to the input's."""
+    rows, width = from_input.shape
+    if not isinstance(from_input, np.ndarray):
+        xp = cuda.cupy
+        gates = xp.zeros(from_input.shape, from_input.dtype)
+        zeros = xp.zeros((rows, width // 4), from_input.dtype)
+        h, c = xp.empty_like(zeros), xp.empty_like(zeros)
+        lstm_cell(gates, from_input, None, zeros, None, c, h)(Step(0, rows))
+
+        def on_gpu(d_h: Array, d_c: Array) -> Array:
+            d_gates = xp.empty(gates.shape, gates.dtype)
+            lstm_cell_gradient(gates, zeros, c, d_h, zeros, d_c.copy(), d_gates, d_gates)(Step(0, rows))
+            return d_gates
+
+        return h, c, on_gpu
+    input_gate, _, cell_input, output_gate = np.split(from_input, 4, axis=1)
+    input_gate, output_gate = (np.tanh(gate * 0.5) * 0.5 + 0.5 for gate in (input_gate, output_gate))
+    cell_input = np.tanh(cell_input)
+    c = input_gate * cell_input
+    squashed = np.tanh(c)
+
+    def on_cpu(d_h: Array, d_c: Array) -> Array:
+        d_c = d_c + d_h * output_gate * (1 - squashed * squashed)
+        d_input_gate = d_c * cell_input * input_gate * (1 - input_gate)
+        d_cell_input = d_c * input_gate * (1 - cell_input * cell_input)
+        d_output_gate = d_h * squashed * output_gate * (1 - output_gate)
+        return np.hstack([d_input_gate, np.zeros_like(c), d_cell_input, d_output_gate])
+
+    return output_gate * squashed, c, on_cpu
 
 
 def gru_cell(

@@ -56,8 +56,7 @@ def dropout_mask(shape: tuple[int, ...], ratio: float, random: Random) -> Array:
     halves = [*divmod(before["state"]["state"], 1 << 64), *divmod(before["state"]["inc"], 1 << 64)]
     mask = cuda.cupy.empty(shape, np.float32)
     scale = 1 / np.float32(1 - ratio)
-    words = map(np.uint64, [before["uinteger"], *halves])
-    _mask(parts(size, THREADS), mask, size, np.float32(ratio), scale, buffered, *words)
+    _mask(parts(size, THREADS), mask, size, ratio, scale, buffered, before["uinteger"], *halves)
 
     states, odd = divmod(size - buffered, 2)
     generator.advance(states)  # which also empties the buffer

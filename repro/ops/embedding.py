@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from repro.framework import Array, Variable, array_module
+from repro.framework import Array, array_module
 from repro.ops import cpu
-from repro.ops.indexing import inverse, take_rows, upload
+from repro.ops.arrays import column_sums, inverse, join, take_rows, upload
 from repro.ops.kernels import THREADS, Kernel, parts
-from repro.ops.node import FusedNode
+from repro.ops.node import Operation
 from repro.ops.products import product
 from repro.ops.threads import in_parts
 
@@ -39,29 +39,35 @@ def _sum_by_group(rows: Array, members: Array, starts: Array) -> Array:
     return totals
 
 
-class _EmbedAndProject(FusedNode):
-    """Its inputs are the table, and then the weights and the biases of K projections."""
+class EmbedAndProject(Operation):
+    """table[tokens] @ weights.T + bias, for tokens (rows,) on the host.
+
+    Its inputs are the table, and then the weights and the biases of one projection or two. Given
+    tokens (rows, 2), column k goes through projection k.
+    """
 
     def __init__(self, tokens: np.ndarray) -> None:
         self.tokens = tokens
-        self.count = tokens[0].size  # K
+        self.count = tokens[0].size  # of projections
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
+    def forward(self, *inputs: Array) -> Sequence[Array]:
         table, *layers = inputs
-        xp = array_module(table)
         count = self.count
         if count == 1:
             self.weights, bias = layers
         else:
-            self.weights = xp.concatenate(layers[:count])
-            bias = xp.concatenate(layers[count:])
-        distinct = np.flatnonzero(np.bincount(self.tokens.ravel()))
+            self.weights = join(*layers[:2])
+            bias = join(*layers[2:])
+        occurs = np.zeros(len(table), bool)
+        occurs[self.tokens] = True
+        (distinct,) = occurs.nonzero()
         places = inverse(distinct, len(table))
         # A group is a distinct token under one projection.
         groups = (places[self.tokens] * count + np.arange(count)).ravel()
-        starts = np.concatenate([[0], np.bincount(groups, minlength=len(distinct) * count).cumsum()])
+        starts = np.bincount(groups + 1, minlength=len(distinct) * count + 1).cumsum()
+        members = groups.astype(np.min_scalar_type(len(starts))).argsort(kind="stable")  # by radix sort
         distinct, groups, self.places, self.members, self.starts = upload(
-            table, distinct, groups, places, np.argsort(groups, kind="stable"), starts
+            table, distinct, groups, places, members, starts
         )
         self.embedded = take_rows(table, distinct)
         projected = product(self.embedded, self.weights.T, bias).reshape(-1, len(bias) // count)
@@ -71,15 +77,9 @@ class _EmbedAndProject(FusedNode):
         rows = upstream[0].reshape(self.tokens.size, -1)
         d_projected = _sum_by_group(rows, self.members, self.starts).reshape(len(self.embedded), -1)
         d_table = take_rows(product(d_projected, self.weights), self.places)
-        d_weights = product(d_projected.T, self.embedded).reshape(self.count, rows.shape[1], -1)
-        return d_table, *d_weights, *d_projected.sum(0).reshape(self.count, -1)
-
-
-def embed_and_project(
-    tokens: np.ndarray, table: Variable, weights: Sequence[Variable], biases: Sequence[Variable]
-) -> Variable:
-    """table[tokens] @ weights[0].T + biases[0], for tokens (rows,) on the host.
-
-    Given tokens (rows, K), column k is projected by weights[k] and biases[k].
-    """
-    return _EmbedAndProject(tokens).apply((table, *weights, *biases))[0]
+        d_weights = product(d_projected.T, self.embedded)
+        d_bias = column_sums(d_projected)
+        if self.count == 1:
+            return d_table, d_weights, d_bias
+        half = rows.shape[1]
+        return d_table, d_weights[:half], d_weights[half:], d_bias[:half], d_bias[half:]

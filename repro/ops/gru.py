@@ -1,29 +1,35 @@
-"""A bidirectional GRU over whole packed sentences, as one node. Its two directions step together."""
+"""A bidirectional GRU over whole packed sentences. Its two directions step together."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from repro.framework import Array, Variable, array_module
+from repro.framework import Array, array_module
 from repro.models.packing import Packing
+from repro.ops.arrays import column_sums, inverse, join, take_rows, upload
 from repro.ops.cells import gru_cell, gru_cell_gradient
-from repro.ops.indexing import inverse, take_rows, upload
-from repro.ops.node import FusedNode
+from repro.ops.node import Operation
 from repro.ops.products import bind_batched, product
 
 
-class _BidirectionalGRU(FusedNode):
+class BidirectionalGRU(Operation):
+    """States (B, T, 2H) from a zero start, with 0 at padding.
+
+    Its first input (rows, 2, 3H) is the words' share of the gates, for the sentences read forwards and
+    backwards. The two directions' recurrent weights (3H, H) follow, and then their biases.
+    """
+
     def __init__(self, packing: Packing) -> None:
         self.packing = packing
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
+    def forward(self, *inputs: Array) -> Sequence[Array]:
         xp = array_module(inputs[0])
         dtype = inputs[0].dtype
         packing = self.packing
         from_input = xp.ascontiguousarray(inputs[0])
         units = inputs[1].shape[1]
-        self.weights = xp.concatenate(inputs[1:3]).reshape(2, 3 * units, units)
-        bias = xp.concatenate(inputs[3:]).reshape(2, 3 * units)
+        self.weights = join(*inputs[1:3]).reshape(2, 3 * units, units)
+        bias = join(*inputs[3:]).reshape(2, 3 * units)
         self.h_before = xp.zeros((len(from_input), 2, units), dtype)
         self.candidates = xp.empty(self.h_before.shape, dtype)
         self.gates = xp.empty(from_input.shape, dtype)
@@ -56,15 +62,4 @@ class _BidirectionalGRU(FusedNode):
                 to_state(step)
 
         d_weights = [product(d_state[:, k].T, self.h_before[:, k]) for k in range(2)]
-        return d_input, *d_weights, *d_state.sum(0)
-
-
-def bidirectional_gru(
-    packing: Packing, from_input: Variable, weights: Sequence[Variable], biases: Sequence[Variable]
-) -> Variable:
-    """States (B, T, 2H) from a zero start, with 0 at padding.
-
-    `from_input` (rows, 2, 3H) is the input's share of the gates, for the sentences read forwards and
-    backwards. Each direction has recurrent weights (3H, H) and a bias.
-    """
-    return _BidirectionalGRU(packing).apply((from_input, *weights, *biases))[0]
+        return d_input, *d_weights, *column_sums(d_state)

@@ -1,7 +1,9 @@
 """A GPU kernel, which compiles on first use, for float32 or float64 as `T`."""
 
+import struct
+from array import array
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,7 @@ LANES = 32  # the threads of a warp
 WARPS = 8  # the warps of a block
 THREADS = LANES * WARPS
 StepFunction = Callable[[Step], None]
+_CODES = {"int": "i4x", "float": "f4x", "double": "d", "Half": "Q"}  # for `struct`, in 8 bytes each
 
 _PRELUDE = (
     f"const int LANES = {LANES}, WARPS = {WARPS}, THREADS = {THREADS};"
@@ -55,16 +58,24 @@ def parts(count: int, size: int) -> int:
     return -(-count // size)
 
 
+class _Compiled(NamedTuple):
+    function: Any  # CuPy's, which keeps the code on the device
+    layout: struct.Struct  # 8 bytes for each argument, and then the address of each
+
+
 class Kernel:
     """A kernel with one block of threads for each `part` of each `row`.
 
-    Its arguments are contiguous arrays that do not overlap, None for a null pointer, ints and NumPy scalars.
+    Its arguments are contiguous arrays that do not overlap, None for a null pointer, and numbers.
     The first one's type is `T`. On a step's rows, `rank` is the row's place in the step, and the sentence
     has another step if `rank < next_size`.
     """
 
     def __init__(self, name: str, parameters: str, body: str, helpers: str = "") -> None:
         self.name = f"repro_{name}"
+        declarations = parameters.split(",")
+        self.types = [declaration.split()[-2] for declaration in declarations]
+        self.pointers = [place for place, kind in enumerate(self.types) if kind.endswith("*")]
         parameters = parameters.replace("*", "* __restrict__")
         self.source = f"""{_PRELUDE}{helpers}
             extern "C" __global__ void __launch_bounds__(THREADS)
@@ -73,22 +84,42 @@ class Kernel:
                 const long long row = first_row + rank;
                 {body}
             }}"""
-        self.compiled: dict[np.dtype, Any] = {}
+        self.compiled: dict[tuple[np.dtype, int], _Compiled] = {}  # by type and GPU
+
+    def _compile(self, dtype: np.dtype) -> _Compiled:
+        real = "float" if dtype == np.float32 else "double"
+        function = cuda.cupy.RawKernel(f"typedef {real} T;{self.source}", self.name).kernel
+        codes = ["Q" if "*" in kind else _CODES[real if kind == "T" else kind] for kind in self.types]
+        return _Compiled(function, struct.Struct(f"={''.join(codes)}16x{len(codes) + 2}Q"))
 
     def bind(self, *arguments: Array, parts: int = 1) -> StepFunction:
-        """Check and convert the arguments once, for a launch on each step's rows."""
-        dtype = arguments[0].dtype
-        if dtype not in self.compiled:
-            typedef = f"typedef {'float' if dtype == np.float32 else 'double'} T;"
-            self.compiled[dtype] = cuda.cupy.RawKernel(typedef + self.source, self.name)
-        kernel = self.compiled[dtype]
-        constants = list(arguments)
-        for place, argument in enumerate(arguments):
-            if isinstance(argument, int):
-                constants[place] = np.int32(argument)
-            elif argument is not None and not argument.flags.c_contiguous:
+        """Lay the arguments out as the driver reads them, once for a launch on each step's rows.
+
+        A RawKernel would convert them again for each launch, which takes as long as the launch itself.
+        """
+        key = arguments[0].dtype, arguments[0].data.device_id
+        if key not in self.compiled:
+            self.compiled[key] = self._compile(key[0])
+        function, layout = self.compiled[key]
+        values = list(arguments)
+        for place in self.pointers:
+            x = values[place]
+            if x is not None and not x.flags.c_contiguous:
                 raise ValueError(f"the kernel {self.name} needs contiguous arrays")
-        return lambda step: kernel((step.size, parts), (THREADS,), (*constants, step.first, step.next_size))
+            values[place] = 0 if x is None else x.data.ptr
+        memory = array("q", bytes(layout.size))
+        start = memory.buffer_info()[0]
+        addresses = start + layout.size // 2
+        layout.pack_into(memory, 0, *values, *range(start, addresses, 8))
+        launch_kernel = cuda.cupy.cuda.driver.launchKernel
+        stream = cuda.cupy.cuda.get_current_stream().ptr
+        pointer = function.ptr
+
+        def launch(step: Step, kept_alive: object = arguments) -> None:
+            memory[len(values)], rows, memory[len(values) + 1] = step
+            launch_kernel(pointer, rows, parts, 1, THREADS, 1, 1, 0, stream, addresses, 0)
+
+        return launch
 
     def __call__(self, rows: int, *arguments: Array, parts: int = 1) -> None:
         self.bind(*arguments, parts=parts)(Step(0, rows))

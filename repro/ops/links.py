@@ -1,33 +1,34 @@
-"""The links of `models/`, with their loops over time as fused nodes. They add no parameter of their own."""
+"""The links of `models/`, with each of their passes as one fused node. They add no parameter of their own."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from repro.framework import Array, Chain, F, L, Variable
-from repro.models.attention import KeyedMemory, Memory
+from repro.framework import Array, Chain, L, Variable, array_module, chainer
+from repro.models.attention import Attention, Memory
 from repro.models.attentive_decoder import AttentiveDecoder
-from repro.models.caption_encoder import CaptionEncoder
+from repro.models.caption_encoder import CaptionEncoder, GRUWeights
+from repro.models.cycle_attn import CycleAttn
 from repro.models.decoder import Decoder, State, Stepper, Unrolled
 from repro.models.packing import Packing, Sentences
 from repro.models.parameters import Random
 from repro.models.show_and_tell import ShowAndTell
+from repro.ops.arrays import send
+from repro.ops.cycle_loss import CycleLoss
 from repro.ops.dropout import dropout_mask
-from repro.ops.embedding import embed_and_project
-from repro.ops.gru import bidirectional_gru
-from repro.ops.linear import linear
-from repro.ops.lstm import Attended, lstm
-from repro.ops.softmax import word_loss
-from repro.ops.stepper import FusedStepper
+from repro.ops.embedding import EmbedAndProject
+from repro.ops.gru import BidirectionalGRU
+from repro.ops.linear import Add, Linear, Masked, Tanh, WeightedMean
+from repro.ops.lstm import Attended, AttentiveLSTM, ImageStep
+from repro.ops.node import FusedNode
+from repro.ops.softmax import WordLoss
+from repro.ops.stepper import FusedStepper, GpuStepper
 from repro.ops.threads import one_blas_thread
 
-Linear: Any = L.Linear
 
-
-class FusedLinear(Linear):
-    def forward(self, x: Variable, n_batch_axes: int = 1) -> Variable:
-        return linear(x, self.W, self.b)
+def _linear(node: FusedNode, link: Chain, x: Variable) -> Array:
+    return node(Linear(), x, link.W, link.b)[0]
 
 
 class FusedDecoder(Decoder):
@@ -35,25 +36,37 @@ class FusedDecoder(Decoder):
     def embeddings(self) -> Variable:
         raise NotImplementedError
 
-    def attended(self, memories: Sequence[KeyedMemory]) -> list[Attended]:
-        return []
+    def fused_start(self, node: FusedNode, source: Any, bias: Array) -> tuple[State, list[Attended]]:
+        """As `start`. `bias` is the sum of the LSTM's two."""
+        raise NotImplementedError
 
-    @one_blas_thread()
     def unroll(self, source: Any, captions: Sentences) -> Unrolled:
+        node = FusedNode()
         packing = Packing.of(captions)
-        state, memories = self.start(source)
-        bias = self.b_input + self.b_state
-        from_input = embed_and_project(packing.pack(captions), self.embeddings, [self.W_input], [bias])
-        states, attentions = lstm(packing, from_input, state, self.W_state, self.attended(memories))
-        return Unrolled(packing, packing.pack(captions, skip=1), states, attentions)
+        (bias,) = node(Add(), self.b_input, self.b_state)
+        tokens, targets = packing.pack(captions, skip=np.array([[0], [1]]))
+        with one_blas_thread(array_module(bias)):
+            state, memories = self.fused_start(node, source, bias)
+            (from_input,) = node(EmbedAndProject(tokens), self.embeddings, self.W_input, bias)
+            fields = [field for memory in memories for field in memory]
+            outputs = node(AttentiveLSTM(packing), from_input, *state, self.W_state, *fields)
+        states, *attentions = node.variables(*outputs)
+        return Unrolled(packing, targets, states, attentions)
 
-    def cross_entropy(self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray) -> Variable:
-        return word_loss(states, self.output, targets, loss_weights)
+    def cross_entropy(
+        self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray, mask: Array = None
+    ) -> Variable:
+        node = FusedNode()
+        if mask is not None:
+            (states,) = node(Masked(), states, mask)
+        return node.variables(*node(WordLoss(targets, loss_weights), states, self.output.W, self.output.b))[0]
 
-    @one_blas_thread()
     def stepper(self, source: Any) -> Stepper:
-        state, memories = self.start(source)
-        return FusedStepper(self, state, self.attended(memories), self.embeddings.array)
+        bias = self.b_input.array + self.b_state.array
+        with one_blas_thread(self.xp):
+            state, memories = self.fused_start(FusedNode(), source, bias)
+        kind = FusedStepper if self.xp is np else GpuStepper
+        return kind(self, state, memories, self.embeddings.array, bias)
 
 
 class FusedShowAndTell(FusedDecoder, ShowAndTell):
@@ -61,12 +74,9 @@ class FusedShowAndTell(FusedDecoder, ShowAndTell):
     def embeddings(self) -> Variable:
         return self.embed_word.W
 
-    def start(self, source: Array) -> tuple[State, list[KeyedMemory]]:
-        """From a zero state there is no recurrent product, and nothing to forget."""
-        gates = linear(self.embed_image(source), self.W_input, self.b_input + self.b_state)
-        input_gate, _, cell_input, output_gate = F.split_axis(gates, 4, axis=1)
-        c = F.sigmoid(input_gate) * F.tanh(cell_input)
-        return State(F.sigmoid(output_gate) * F.tanh(c), c), []
+    def fused_start(self, node: FusedNode, source: Array, bias: Array) -> tuple[State, list[Attended]]:
+        (from_input,) = node(Linear(), _linear(node, self.embed_image, source), self.W_input, bias)
+        return State(*node(ImageStep(), from_input)), []
 
 
 class FusedAttentiveDecoder(FusedDecoder, AttentiveDecoder):
@@ -74,11 +84,17 @@ class FusedAttentiveDecoder(FusedDecoder, AttentiveDecoder):
     def embeddings(self) -> Variable:
         return self.embed.W
 
-    def attended(self, memories: Sequence[KeyedMemory]) -> list[Attended]:
-        return [
-            Attended(memory.values, memory.keys, attend.score, attend.query, memory.padding)
-            for attend, memory in zip(self.attend, memories, strict=True)
-        ]
+    def fused_start(
+        self, node: FusedNode, source: Sequence[Memory], bias: Array
+    ) -> tuple[State, list[Attended]]:
+        (mean,) = node(WeightedMean(), source[0].values, send(bias, source[0].shares()))
+        (h,), (c,) = (node(Tanh(), _linear(node, link, mean)) for link in (self.first_h, self.first_c))
+        memories = []
+        for attend, memory in zip(self.attend, source, strict=True):
+            keys = _linear(node, attend.key, memory.values)
+            padding = send(bias, memory.padding())
+            memories.append(Attended(memory.values, keys, attend.score, attend.query, padding))
+        return State(h, c), memories
 
     def dropout_mask(self, shape: tuple[int, ...], ratio: float, random: Random) -> Array:
         if self.xp is np:
@@ -88,28 +104,39 @@ class FusedAttentiveDecoder(FusedDecoder, AttentiveDecoder):
 
 class FusedCaptionEncoder(CaptionEncoder):
     def forward(self, captions: Sentences) -> Memory:
+        node = FusedNode()
         packing = Packing.of(captions)
-        both = self.gru_forward, self.gru_backward
+        one, other = self.gru_forward, self.gru_backward
         tokens = np.stack([packing.pack(captions, 1, backwards) for backwards in (False, True)], axis=1)
-        from_input = embed_and_project(
-            tokens, self.embed.W, [gru.W_input for gru in both], [gru.b_input for gru in both]
+        (from_input,) = node(
+            EmbedAndProject(tokens), self.embed.W, one.W_input, other.W_input, one.b_input, other.b_input
         )
-        states = bidirectional_gru(
-            packing, from_input, [gru.W_state for gru in both], [gru.b_state for gru in both]
+        (states,) = node(
+            BidirectionalGRU(packing), from_input, one.W_state, other.W_state, one.b_state, other.b_state
         )
-        return Memory(states, packing.mask)
+        return Memory(node.variables(states)[0], packing.mask)
+
+
+class FusedCycleAttn(CycleAttn):
+    def cycle_loss(self, direct: Variable, over_words: Variable, word_regions: Variable) -> Variable:
+        node = FusedNode()
+        return node.variables(*node(CycleLoss(self.squared), direct, over_words, word_regions))[0]
 
 
 FUSED = {
-    Linear: FusedLinear,
     ShowAndTell: FusedShowAndTell,
     AttentiveDecoder: FusedAttentiveDecoder,
     CaptionEncoder: FusedCaptionEncoder,
+    CycleAttn: FusedCycleAttn,
 }
+# A fused link reads the parameters of these, and never calls them.
+PARTS = {L.Linear, L.EmbedID, chainer.ChainList, Attention, GRUWeights}
 
 
 def fuse(network: Chain) -> Chain:
-    """Give each link that has a fused subclass that class, in place."""
+    """Give each link that has a fused subclass that class, in place, unless it holds a link of the user's."""
+    known = {*PARTS, *FUSED, *FUSED.values()}
     for link in network.links():
-        link.__class__ = FUSED.get(type(link), type(link))
+        if all(type(part) in known for part in link.links()):
+            link.__class__ = FUSED.get(type(link), type(link))
     return network

@@ -1,4 +1,4 @@
-"""An LSTM over whole packed sentences, with attention to any number of memories, as one node.
+"""An LSTM over whole packed sentences, with attention to any number of memories.
 
 A step has two products: of h, for its share of the gates and for every query, and of the contexts. The
 weights' gradients are products over all rows, after the loop.
@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from repro.framework import Array, Variable, array_module
-from repro.models.decoder import State
 from repro.models.packing import Packing
+from repro.ops.arrays import column_sums, inverse, take_rows, upload
 from repro.ops.attention import AttentionGradient, Slots, attention
-from repro.ops.cells import lstm_cell, lstm_cell_gradient
-from repro.ops.indexing import inverse, take_rows, upload
+from repro.ops.cells import first_lstm_cell, lstm_cell, lstm_cell_gradient
 from repro.ops.kernels import StepFunction
-from repro.ops.node import FusedNode
+from repro.ops.node import Operation
 from repro.ops.products import PackedMatmul, batched_product, product
 
 
@@ -81,17 +80,20 @@ class Recurrence:
         return [*functions, lstm_cell(work.from_state, from_input, from_contexts, c_before, h_before, c, h)]
 
 
-class _AttentiveLSTM(FusedNode):
-    def __init__(self, packing: Packing, paddings: Sequence[Array]) -> None:
-        self.packing = packing
-        self.paddings = paddings
+class AttentiveLSTM(Operation):
+    """Hidden states (rows, H), and each attention's weights (B, T, S) with 0 at padding.
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    Its inputs are the words' share of the gates, h, c, the recurrent weights, and each `Attended`'s fields.
+    """
+
+    def __init__(self, packing: Packing) -> None:
+        self.packing = packing
+
+    def forward(self, *inputs: Array) -> Sequence[Array]:
         from_input, h, c, weights, *rest = inputs
         packing = self.packing
-        memories = [
-            Attended._make([*rest[4 * m : 4 * m + 4], padding]) for m, padding in enumerate(self.paddings)
-        ]
+        fields = len(Attended._fields)
+        memories = [Attended._make(rest[at : at + fields]) for at in range(0, len(rest), fields)]
         recurrence = Recurrence(weights, memories)
         self.slots = recurrence.slots
         self.of_state = recurrence.of_state
@@ -153,14 +155,16 @@ class _AttentiveLSTM(FusedNode):
             if len(gradients) in wanted:  # not for frozen image features
                 d_context = self._padded(d_contexts[:, context_at : context_at + values.shape[2]])
                 d_values = batched_product(weights.swapaxes(1, 2), d_context)
-            gradients += [d_values, summed.d_keys, summed.d_scores.sum(0), d_query]
+            gradients += [d_values, summed.d_keys, column_sums(summed.d_scores), d_query, None]
         return gradients
 
 
-def lstm(
-    packing: Packing, from_input: Variable, state: State, weights: Variable, memories: Sequence[Attended] = ()
-) -> tuple[Variable, list[Variable]]:
-    """Hidden states (rows, H), and each attention's weights (B, T, S) with 0 at padding."""
-    node = _AttentiveLSTM(packing, [memory.padding for memory in memories])
-    states, *attentions = node.apply((from_input, *state, weights, *(x for m in memories for x in m[:4])))
-    return states, attentions
+class ImageStep(Operation):
+    """h and c after an LSTM's first step, from the gates' inputs. A zero state has nothing to forget."""
+
+    def forward(self, *inputs: Array) -> Sequence[Array]:
+        h, c, self.gradient = first_lstm_cell(inputs[0])
+        return h, c
+
+    def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
+        return (self.gradient(*upstream),)

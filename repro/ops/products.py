@@ -3,6 +3,7 @@
 On a GPU they call cuBLAS directly, which takes a block of a wider array as it lies, where CuPy would copy it.
 """
 
+from functools import cache
 from itertools import product as pairs
 
 import numpy as np
@@ -17,7 +18,6 @@ from repro.store.provenance import precision
 BLAS_BLOCK = 512  # rows and columns of the result, for one call
 # cuBLAS reads the factors 1 and 0 from the host's memory.
 _ONE_AND_ZERO = {size: np.array([1, 0], f"f{size}") for size in (4, 8)}
-_ADDRESSES = {size: array.ctypes.data for size, array in _ONE_AND_ZERO.items()}
 
 
 def _layout(array: Array) -> tuple[int, int] | None:
@@ -26,14 +26,26 @@ def _layout(array: Array) -> tuple[int, int] | None:
     size = array.itemsize
     down, across = array.strides[-2:]
     if (across == size or columns == 1) and (down >= columns * size or rows == 1):
-        return 0, max(down // size, columns)
+        return 0, down // size if rows > 1 else columns
     if (down == size or rows == 1) and (across >= rows * size or columns == 1):
-        return 1, max(across // size, rows)
+        return 1, across // size if columns > 1 else rows
     return None
 
 
 def _for_cublas(array: Array) -> Array:
     return array if _layout(array) else array.copy()
+
+
+@cache
+def _arithmetic(dtype: np.dtype) -> tuple[int, int, int, int]:
+    """Return cuBLAS's names for the type of the data and of the arithmetic, and the addresses of 1 and 0."""
+    cublas = cuda.cupy.cuda.cublas
+    runtime = cuda.cupy.cuda.runtime
+    one = _ONE_AND_ZERO[dtype.itemsize].ctypes.data
+    if dtype == np.float64:
+        return runtime.CUDA_R_64F, cublas.CUBLAS_COMPUTE_64F, one, one + 8
+    arithmetic = cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if precision() == "tf32" else cublas.CUBLAS_COMPUTE_32F
+    return runtime.CUDA_R_32F, arithmetic, one, one + 4
 
 
 def _bind_cublas(x: Array, matrix: Array, out: Array, carried: bool = False) -> StepFunction:
@@ -45,44 +57,49 @@ def _bind_cublas(x: Array, matrix: Array, out: Array, carried: bool = False) -> 
         case _:
             raise ValueError(f"cuBLAS cannot take the layouts {layouts}, or mixed types")
     cublas = cuda.cupy.cuda.cublas
-    runtime = cuda.cupy.cuda.runtime
-    size = x.itemsize
-    if size == 8:
-        kind = runtime.CUDA_R_64F
-        arithmetic = cublas.CUBLAS_COMPUTE_64F
-    elif precision() == "tf32":
-        kind = runtime.CUDA_R_32F
-        arithmetic = cublas.CUBLAS_COMPUTE_32F_FAST_TF32
-    else:
-        kind = runtime.CUDA_R_32F
-        arithmetic = cublas.CUBLAS_COMPUTE_32F
+    kind, arithmetic, one, zero = _arithmetic(x.dtype)
     handle = cuda.cupy.cuda.device.get_cublas_handle()
     algorithm = cublas.CUBLAS_GEMM_DEFAULT
-    one = _ADDRESSES[size]
-    zero = _ADDRESSES[size] + size
+    size = x.itemsize
     depth, width = matrix.shape[-2:]
     x_row = x.strides[-2]
     out_row = 0 if carried else out.strides[-2]
 
     def multiply(step: Step) -> None:
+        first, rows, _ = step
         cublas.gemmEx(
-            handle, matrix_op, x_op, width, step.size, depth, one,
+            handle, matrix_op, x_op, width, rows, depth, one,
             matrix.data.ptr, kind, matrix_ld,
-            x.data.ptr + step.first * x_row, kind, x_ld, zero,
-            out.data.ptr + step.first * out_row, kind, out_ld,
+            x.data.ptr + first * x_row, kind, x_ld, zero,
+            out.data.ptr + first * out_row, kind, out_ld,
             arithmetic, algorithm,
         )  # fmt: skip
 
     def multiply_stacks(step: Step) -> None:
+        first, rows, _ = step
         cublas.gemmStridedBatchedEx(
-            handle, matrix_op, x_op, width, step.size, depth, one,
+            handle, matrix_op, x_op, width, rows, depth, one,
             matrix.data.ptr, kind, matrix_ld, matrix.strides[0] // size,
-            x.data.ptr + step.first * x_row, kind, x_ld, x.strides[0] // size, zero,
-            out.data.ptr + step.first * out_row, kind, out_ld, out.strides[0] // size,
+            x.data.ptr + first * x_row, kind, x_ld, x.strides[0] // size, zero,
+            out.data.ptr + first * out_row, kind, out_ld, out.strides[0] // size,
             len(matrix), arithmetic, algorithm,
         )  # fmt: skip
 
     return multiply if matrix.ndim == 2 else multiply_stacks
+
+
+def _product_on_gpu(x: Array, matrix: Array, bias: Array = None, out: Array = None) -> Array:
+    """For matrices, or for stacks of them."""
+    if out is None:
+        out = cuda.cupy.ndarray((*x.shape[:-1], matrix.shape[-1]), x.dtype)
+    step = Step(0, x.shape[-2])
+    try:
+        _bind_cublas(x, matrix, out)(step)
+    except ValueError:  # which is rare, so the layouts are not looked at twice
+        _bind_cublas(_for_cublas(x), _for_cublas(matrix), out)(step)
+    if bias is not None:
+        out += bias
+    return out
 
 
 class PackedMatmul:
@@ -99,15 +116,14 @@ class PackedMatmul:
             self.matrix = matrix if self.xp is np else _for_cublas(matrix)
 
     def __call__(self, x: Array, out: Array = None) -> Array:
+        if self.xp is not np:
+            return _product_on_gpu(x, self.matrix, self.bias, out)
         if out is None:
-            out = self.xp.empty((len(x), self.width), x.dtype)
+            out = np.empty((len(x), self.width), x.dtype)
         if self.packed:
             cpu.products.multiply(x, self.matrix, out, self.bias)
             return out
-        if self.xp is np:
-            np.matmul(x, self.matrix, out=out)
-        else:
-            _bind_cublas(_for_cublas(x), self.matrix, out)(Step(0, len(x)))
+        np.matmul(x, self.matrix, out=out)
         if self.bias is not None:
             out += self.bias
         return out
@@ -133,17 +149,15 @@ def bind_batched(x: Array, matrices: Array, out: Array, carried: bool = False) -
 
 
 def batched_product(x: Array, matrices: Array) -> Array:
-    """x[k] @ matrices[k], for each k."""
-    if isinstance(x, np.ndarray):
-        return x @ matrices
-    out = cuda.cupy.empty((*x.shape[:2], matrices.shape[2]), x.dtype)
-    _bind_cublas(_for_cublas(x), _for_cublas(matrices), out)(Step(0, x.shape[1]))
-    return out
+    """x @ matrices, for stacks of them too. On the CPU it is NumPy's product."""
+    return x @ matrices if isinstance(x, np.ndarray) else _product_on_gpu(x, matrices)
 
 
 def product(x: Array, matrix: Array, bias: Array = None, out: Array = None) -> Array:
     """x @ matrix + bias, once. On the CPU, our kernel is ahead of BLAS at that only with AVX-512."""
-    if not isinstance(matrix, np.ndarray) or matrix.dtype != np.float32 or cpu.vectors.AVX_512:
+    if not isinstance(matrix, np.ndarray):
+        return _product_on_gpu(x, matrix, bias, out)
+    if matrix.dtype != np.float32 or cpu.vectors.AVX_512:
         return PackedMatmul(matrix, bias)(x, out)
     if out is None:
         out = np.empty((len(x), matrix.shape[1]), x.dtype)
@@ -157,6 +171,6 @@ def product(x: Array, matrix: Array, bias: Array = None, out: Array = None) -> A
                 if bias is not None:
                     out[rows, columns] += bias[columns]
 
-    with one_blas_thread():
+    with one_blas_thread(np):
         in_parts(work, len(corners), out.size * len(matrix) // 64)
     return out

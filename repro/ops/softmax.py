@@ -5,11 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from repro.framework import Array, Variable, array_module, to_host
+from repro.framework import Array, Variable, array_module
+from repro.models.packing import Step
 from repro.ops import cpu
-from repro.ops.kernels import Kernel
-from repro.ops.node import FusedNode
-from repro.ops.products import PackedMatmul, product
+from repro.ops.arrays import column_sums, send
+from repro.ops.kernels import Kernel, StepFunction
+from repro.ops.node import Operation
+from repro.ops.products import PackedMatmul, batched_product, product
 from repro.ops.threads import in_parts
 
 _NORMALISER = """
@@ -52,36 +54,33 @@ _top_words = Kernel(
 )
 
 
-class _WordLoss(FusedNode):
+class WordLoss(Operation):
+    """The sum over rows of loss weight * -log softmax(state @ weights.T + bias)[target]."""
+
     def __init__(self, targets: np.ndarray, loss_weights: np.ndarray) -> None:
         self.targets = targets
         self.loss_weights = loss_weights
 
-    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array]:
+    def forward(self, *inputs: Array) -> Sequence[Array]:
         self.states, self.weights, bias = inputs
         xp = array_module(bias)
         # The logits turn, in place, into (softmax - one-hot) * total: the gradient, but for a row's scale.
         self.errors = product(self.states, self.weights.T, bias if xp is np else None)
         self.totals, costs = xp.empty((2, len(self.states)), bias.dtype)
-        targets = xp.asarray(self.targets.astype(np.int32))
+        targets = send(bias, self.targets, np.int32)
         if xp is np:
             work = partial(cpu.rows.cross_entropy, self.errors, targets, self.totals, costs)
             in_parts(work, len(costs), self.errors.size)
         else:
             _cross_entropy(len(costs), self.errors, bias, targets, len(bias), self.totals, costs)
-        self.loss_weights = xp.asarray(self.loss_weights.astype(bias.dtype))
-        return (xp.asarray((costs * self.loss_weights).sum()),)
+        self.loss_weights = send(bias, self.loss_weights)
+        return (column_sums(costs * self.loss_weights),)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
         scale = (upstream[0] * self.loss_weights / self.totals)[:, None]
         d_states = product(self.errors, self.weights)
         d_states *= scale
-        return d_states, product(self.errors.T, self.states * scale), (scale.T @ self.errors)[0]
-
-
-def word_loss(states: Variable, output: Variable, targets: np.ndarray, loss_weights: np.ndarray) -> Variable:
-    """The sum over rows of loss weight * -log softmax(output(state))[target]. `output` is a Linear link."""
-    return _WordLoss(targets, loss_weights).apply((states, output.W, output.b))[0]
+        return d_states, product(self.errors.T, self.states * scale), batched_product(scale.T, self.errors)[0]
 
 
 class OutputLayer:
@@ -92,14 +91,19 @@ class OutputLayer:
         self.xp = array_module(output.b.array)
         self.logits = PackedMatmul(output.W.array.T, self.bias if self.xp is np else None)
 
-    def top_words(self, states: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's likeliest words and their log probabilities, (rows, count) on the host, best first."""
-        logits = self.logits(states)
-        count = min(count, len(self.bias))
-        found = self.xp.empty((len(logits), 2, count), logits.dtype)  # ids are exact in a float
-        if self.xp is np:
-            in_parts(partial(cpu.rows.top_words, logits, found), len(logits), logits.size)
-        else:
-            _top_words(len(logits), logits, self.bias, len(self.bias), count, found)
-        found = to_host(found)
-        return found[:, 0].astype(np.int64), found[:, 1]
+    def bind(self, states: Array, count: int) -> tuple[Array, list[StepFunction]]:
+        """Return an array (rows, 2, count), and the functions of a step that fill it.
+
+        It gets each row's likeliest words, best first, and their log probabilities. Ids are exact in a float.
+        """
+        words = len(self.bias)
+        logits = self.xp.empty((len(states), words), states.dtype)
+        found = self.xp.empty((len(states), 2, min(count, words)), states.dtype)
+
+        def on_cpu(step: Step) -> None:
+            in_parts(partial(cpu.rows.top_words, logits, found), step.size, logits.size)
+
+        top_words = (
+            on_cpu if self.xp is np else _top_words.bind(logits, self.bias, words, found.shape[2], found)
+        )
+        return found, [self.logits.bind(states, logits), top_words]

@@ -1,9 +1,11 @@
 """Spreads a kernel's rows over the cores. A thread that waits sleeps, where one of BLAS's would spin."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+
+import numpy as np
 
 from repro.processes import blas, blas_threads
 
@@ -38,8 +40,9 @@ def in_parts(work: Callable[[int, int], object], rows: int, numbers: int, least:
             future.result()
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread(xp: object) -> AbstractContextManager:
+    """For the work on NumPy's arrays. On CuPy's it does nothing, and so costs nothing."""
+    if xp is not np:
+        return nullcontext()
     blas_threads()  # which remembers how many there were
-    with blas().limit(limits=1):
-        yield
+    return blas().limit(limits=1)

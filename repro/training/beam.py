@@ -4,11 +4,12 @@ Each step keeps the `width` cheapest extensions. Those that end leave the beam, 
 An image is done once `width` have ended, even if a live one is cheaper. Length is not normalised.
 """
 
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from repro.models.decoder import Stepper
+from repro.models.decoder import Beams, SearchRule, Stepper
 
 
 class Hypothesis(NamedTuple):
@@ -18,37 +19,44 @@ class Hypothesis(NamedTuple):
 
 
 @np.errstate(all="ignore")  # a NaN raises an error below, so NumPy need not warn
-def beam_search(stepper: Stepper, start: int, end: int, width: int, limit: int) -> list[list[Hypothesis]]:
-    """Each image's finished hypotheses, best first. `limit` is their greatest length."""
+def beam_search(
+    stepper: Stepper, start: int, end: int, width: int, limit: int, banned: int | None = None
+) -> list[list[Hypothesis]]:
+    """Each image's finished hypotheses, best first. `limit` is their greatest length.
+
+    None of them has the word `banned`. The other words keep their probabilities.
+    """
+    rule = SearchRule(width, end, banned)
     finished: list[list[Hypothesis]] = [[] for _ in range(stepper.images)]
     images = np.arange(stepper.images)  # those that are not done
-    tokens = np.full((len(images), 1, 1), start)  # (n, K, length)
-    costs = np.zeros((len(images), 1))  # infinite where a hypothesis has left the beam
+    tokens = np.full((len(images), 1, limit), start, np.int32)  # (n, K, limit), filled up to `length`
+    length = 1
+    beams = Beams(tokens[:, :, 0], np.zeros((len(images), 1), int), np.zeros((len(images), 1)))
     ended_so_far = np.zeros(len(images), int)
     while len(images):
-        words, log_probabilities = stepper.step(tokens[:, :, -1], width)
-        if np.isnan(log_probabilities).any():
-            raise FloatingPointError("the model's word probabilities are not finite")
-        extended = (costs[:, :, None] - log_probabilities).reshape(len(images), -1)
-        picks = np.argsort(extended, axis=1, kind="stable")[:, :width]
-        each = np.arange(len(images))[:, None]
-        parents = picks // words.shape[2]
-        costs = extended[each, picks]
-        chosen = words.reshape(len(images), -1)[each, picks]
-        tokens = np.concatenate([tokens[each, parents], chosen[:, :, None]], axis=2)
+        steps = stepper.extend(beams, rule, limit - length)
+        for words, parents, costs in steps:
+            if costs.min() == -np.inf:
+                raise FloatingPointError("the model's word probabilities are not finite")
+            first_rows = tokens.shape[1] * np.arange(len(images))[:, None]
+            tokens = tokens.reshape(-1, limit).take(first_rows + parents, axis=0)
+            tokens[:, :, length] = words
+            length += 1
 
-        ended = np.isfinite(costs) & ((chosen == end) | (tokens.shape[2] >= limit))
-        for row, beam in zip(*ended.nonzero(), strict=True):
-            ids = tokens[row, beam].tolist()
-            finished[images[row]].append(Hypothesis(ids, -float(costs[row, beam]), ids[-1] != end))
-        costs[ended] = np.inf
-        ended_so_far += ended.sum(1)
+            live = (costs < np.inf) & (ended_so_far < width)[:, None]
+            ended = live if length == limit else live & (words == end)
+            if ended.any():
+                fields = tokens[ended, :length], -costs[ended], words[ended] != end
+                hypotheses = map(Hypothesis, *(field.tolist() for field in fields))
+                for image, hypothesis in zip(images[ended.nonzero()[0]].tolist(), hypotheses, strict=True):
+                    finished[image].append(hypothesis)
+                ended_so_far += ended.sum(1)
 
-        going = np.flatnonzero((ended_so_far < width) & np.isfinite(costs).any(1))
+        going = np.flatnonzero((ended_so_far < width) & (live & ~ended).any(1))
         images = images[going]
         tokens = tokens[going]
-        costs = costs[going]
+        beams = Beams(*(part[going] for part in steps[-1]))
         ended_so_far = ended_so_far[going]
         if len(going):
-            stepper.keep(going, parents[going])
-    return [sorted(found, key=lambda hypothesis: -hypothesis.log_likelihood) for found in finished]
+            stepper.keep(going, beams.parents)
+    return [sorted(found, key=attrgetter("log_likelihood"), reverse=True) for found in finished]

@@ -70,7 +70,9 @@ class FeatureTable:
     def place(self, fetched: np.ndarray) -> Array:
         """(n, regions, channels) in float32."""
         moved = self.device.xp.asarray(fetched)
-        return self.backend.to_float32(moved if self._resident is None else self._resident[moved])
+        return self.backend.to_float32(
+            moved if self._resident is None else self._resident.take(moved, axis=0)
+        )
 
     def __getitem__(self, names: Sequence[str]) -> Array:
         return self.place(self.fetch(names))

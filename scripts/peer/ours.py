@@ -86,8 +86,9 @@ WORKLOADS: dict[str, Callable[[Backend], Step]] = {
     "resnet50": lambda backend: resnet(backend, "resnet50", 16, 224),
     "resnet152": lambda backend: resnet(backend, "resnet152", 4, 450),
 }
-UPDATES: dict[str, Callable[[Backend], Step]] = {
+AS_IN_A_RUN: dict[str, Callable[[Backend], Step]] = {
     "token_train": token_train,
+    "token_beam": token_beam,
     "english+": partial(update, SoftAttn, ENGLISH_PLUS_WORDS),
     "dual-attn": partial(update, DualAttn, W.CYCLE_DE_WORDS),
     "cycle-attn": partial(update, CycleAttn, W.CYCLE_DE_WORDS),

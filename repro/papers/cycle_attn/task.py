@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import entr
@@ -43,7 +44,7 @@ class EnglishAttention:
         self.xp = decoder.xp
         names = list(captions)
         ends = np.cumsum([0, *(len(caption) - 1 for caption in captions.values())]).tolist()
-        self.rows = dict(zip(names, map(range, ends, ends[1:]), strict=True))
+        self.rows = dict(zip(names, pairwise(ends), strict=True))
         regions = grids(names[:1]).shape[1]
         self.table = self.xp.zeros((ends[-1] + 1, regions), np.float32)  # the last row is for padding
         for start in range(0, len(names), IMAGES_AT_ONCE):
@@ -56,11 +57,9 @@ class EnglishAttention:
 
     def __getitem__(self, images: Sequence[str]) -> Array:
         """(B, English, regions), with 0 at padding."""
-        rows = [self.rows[name] for name in images]
-        padded = np.full((len(rows), max(map(len, rows))), len(self.table) - 1)
-        for places, words in zip(padded, rows, strict=True):
-            places[: len(words)] = words
-        return self.table[self.xp.asarray(padded)]
+        firsts, ends = np.array([self.rows[name] for name in images]).T[:, :, None]
+        rows = firsts + np.arange((ends - firsts).max())
+        return self.table.take(self.xp.asarray(np.where(rows < ends, rows, len(self.table) - 1)), axis=0)
 
 
 class AttentionCaptioner(Captioner):
