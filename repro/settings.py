@@ -79,6 +79,7 @@ class Decode(Section):
     beam: Annotated[int, Field(ge=1, le=100)]
     max_length: Annotated[int, Field(ge=2, le=1000)]  # counts the start token
     cut_off: Literal["keep", "discard", "empty"]
+    unknown: Literal["keep", "ban"] = "keep"
 
 
 class Score(Section):
@@ -163,6 +164,7 @@ class Setting(Section):
     only_for: list[str] = ["*"]
     not_for: list[str] = []
     alike: list[str] = []
+    if_absent: str | None = None
     variant: bool = False
     fixed_by: list[str] = []
     readings: dict[str, list[str]] = {}

@@ -74,6 +74,14 @@ def test_a_run_verifies_captions_and_resumes(release, unpacked, name, row, langu
     assert found.code == 0 and (UNRECORDED in found.out) == (release == FIRST)
 
 
+def test_a_job_from_before_the_ban_kept_the_unknown_word(unpacked):
+    run = unpacked / "runs/cycle"
+    again = "run", run / "recipe.toml", "--device", "cpu", "--data", unpacked / "data", "--out", run.parent
+    before = contents(run / "rows")
+    run_cli(*again, *sets("decode.unknown=ban")).refuses('made with decode.unknown = "keep"')
+    assert contents(run / "rows") == before
+
+
 def test_a_run_gains_variants_and_keeps_its_finished_files(unpacked):
     run, data = unpacked / "runs/cycle", unpacked / "data"
     before, table = contents(run / "rows"), load(run / "table1.json")

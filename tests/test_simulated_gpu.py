@@ -20,7 +20,7 @@ pytestmark = [
 
 def test_on_the_simulated_device(processes_without_cupy, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"].removeprefix(str(processes_without_cupy)))
-    files = ["tests/test_fused_ops.py", "tests/test_gpu.py", "tests/test_oracle_cycle.py"]
+    files = [f"tests/test_{name}.py" for name in ("fused_ops", "gpu", "beam_search", "oracle_cycle")]
     command = [sys.executable, "-m", "tests.simulated_gpu", "-q", "-p", "no:cacheprovider", *files]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]

@@ -6,7 +6,7 @@ from typing import Any
 from repro.errors import refuse_any
 from repro.files import file_digest
 from repro.recipe import describe_value
-from repro.settings import Recipe, setting
+from repro.settings import Recipe, setting, settings_table
 from repro.store.folder import JobFolder, RunFolder
 from repro.store.records import Fingerprint, JobRecord, job_digest
 
@@ -18,8 +18,9 @@ NEXT_STEP = (
 
 
 def _changed_settings(record: JobRecord, wanted: Mapping[str, Any], binds: str) -> Iterator[str]:
-    """Only the job's own keys are looked at, since a later version may add settings."""
-    for key, value in record.settings.items():
+    """A setting that is newer than the job had the value that gives the old behaviour."""
+    implied = {key: line.if_absent for key, line in settings_table().items() if line.if_absent is not None}
+    for key, value in (implied | record.settings).items():
         line = setting(key)
         now = wanted.get(key)
         same = value == now or (value in line.alike and now in line.alike)

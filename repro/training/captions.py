@@ -28,8 +28,9 @@ class Caption(NamedTuple):
 def generate(stepper: Stepper, vocabulary: Vocabulary, language: str, decode: Decode) -> list[Caption]:
     """Search for each image's caption, and treat those that are cut off as `decode` says."""
     start = vocabulary.start(language)
+    banned = vocabulary.unknown if decode.unknown == "ban" else None
     captions = []
-    for found in beam_search(stepper, start, vocabulary.end, decode.beam, decode.max_length):
+    for found in beam_search(stepper, start, vocabulary.end, decode.beam, decode.max_length, banned):
         ended = (hypothesis for hypothesis in found if not hypothesis.cut_off)
         best = found[0] if decode.cut_off == "keep" else next(ended, found[0])
         ids = best.tokens[1:-1]  # the 2017 code drops the last token even when that is a word
