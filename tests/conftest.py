@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from repro.data.tokenizers import TOKENIZERS
 from repro.framework import CPU
+from tests.stand_in_gpus import StandInControl
 from tests.support import BACKENDS, DEVICE, TINY_CYCLE, TINY_TOKENS, run_cli
 
 # The tests have many a REPRO_CACHE, and compile the CPU's kernels once.
@@ -120,3 +121,8 @@ def cycle_run(tmp_path_factory):
     out = tmp_path_factory.mktemp("cycle")
     assert run_cli("run", *TINY_CYCLE, "--out", out).code == 0
     return out / "cycle-attn-demo"
+
+
+@pytest.fixture
+def mps_control(tmp_path_factory, monkeypatch):
+    return StandInControl(tmp_path_factory.mktemp("mps"), monkeypatch)

@@ -12,13 +12,42 @@ import pytest
 
 from repro import framework
 from repro.backend import Backend
-from repro.experiment import estimate, execution, jobs, local, worker
+from repro.experiment import estimate, execution, jobs, local, mps, worker
 
 FREE = 80 * 10**9
 ERRORS = {
     "broken": "cudaErrorECCUncorrectable: uncorrectable ECC error encountered",
     "exclusive": "cudaErrorDevicesUnavailable: CUDA-capable device(s) is/are busy or unavailable",
 }
+
+
+class StandInControl:
+    """nvidia-cuda-mps-control, whose daemon is a file. STAND_IN_FAULT names a part that does not start."""
+
+    def __init__(self, folder, patch):
+        self.folder = folder
+        self.running = folder / "running"
+        self.add_program(
+            mps.CONTROL,
+            f"""
+            [ -d "$CUDA_MPS_PIPE_DIRECTORY" ] && [ "$STAND_IN_FAULT" != daemon ] || exit 1
+            if [ "$1" = -d ]; then echo "$CUDA_VISIBLE_DEVICES" >"{self.running}"; exit; fi
+            case $(cat) in
+                quit*) rm "{self.running}" ;;
+                get_server_list) [ "$STAND_IN_FAULT" = server ] || echo 4711 ;;
+            esac""",
+        )
+        patch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+        patch.setattr(mps, "DEFAULT_PIPES", folder)
+        for name in "CUDA_MPS_PIPE_DIRECTORY", "CUDA_VISIBLE_DEVICES":
+            patch.delenv(name, raising=False)
+
+    def add_program(self, name, script):
+        (self.folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.folder / name).chmod(0o755)
+
+    def is_running(self):
+        return self.running.exists()
 
 
 def install(patch, role, free=FREE, used=0):
@@ -33,6 +62,7 @@ def install(patch, role, free=FREE, used=0):
 
     def load_features(plan, backend):
         print(f"{backend.device} has {backend.device.memory} bytes")
+        print(f"its MPS is in {os.environ.get('CUDA_MPS_PIPE_DIRECTORY')}")
         if role == "work" and cards[backend.device.gpu] == "full":
             raise MemoryError
         return jobs.load_features(plan, Backend(framework.CPU))

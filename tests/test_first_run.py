@@ -40,7 +40,7 @@ def logged(monkeypatch):
     return lines
 
 
-def run_two_jobs(out, monkeypatch):
+def run_jobs(out, monkeypatch, count=2):
     """The checks run on the CPU, and training on the stand-ins. Return all that was printed."""
 
     def on_gpus(plan, jobs, backend, execution):
@@ -49,24 +49,31 @@ def run_two_jobs(out, monkeypatch):
         )
 
     monkeypatch.setattr(run, "run_in_workers", on_gpus)
-    options = "--rows", "en", "--seeds", "2", "--jobs", "2", "--ops", "stock", "--out", out
+    options = "--rows", "en", "--seeds", count, "--jobs", count, "--ops", "stock", "--out", out
     result = run_cli("run", *TINY_TOKENS, *options)
     assert result.code == 0, result.err
-    assert len(list(out.glob("*/rows/en/seed-*/summary.json"))) == 2
+    assert len(list(out.glob("*/rows/en/seed-*/summary.json"))) == count
     return result.out + result.err + "".join(path.read_text() for path in out.glob("*/workers/*.txt"))
 
 
 def test_jobs_pass_over_a_broken_gpu_and_share_the_other(cards, tmp_path, monkeypatch):
     cards("broken sound")
-    printed = run_two_jobs(tmp_path, monkeypatch)
+    printed = run_jobs(tmp_path, monkeypatch)
     assert "no worker can use gpu:0. CuPy fails: cudaErrorECCUncorrectable" in printed
     assert printed.count(f"gpu:1 has {40 * GB} bytes") == 2
+
+
+def test_three_jobs_on_a_gpu_run_under_mps(cards, mps_control, tmp_path, monkeypatch):
+    cards("sound")
+    printed = run_jobs(tmp_path, monkeypatch, count=3)
+    assert "3 jobs share a GPU, under an MPS daemon" in printed and printed.count("repro-mps-") == 3
+    assert not mps_control.is_running()
 
 
 def test_jobs_are_put_back_and_the_parent_is_the_last_resort(cards, tmp_path, monkeypatch):
     cards("taken full")
     monkeypatch.setattr(local, "_free_bytes", lambda gpu: GB)
-    printed = run_two_jobs(tmp_path, monkeypatch)
+    printed = run_jobs(tmp_path, monkeypatch)
     assert printed.count("waits for another worker") == 2
     assert "exclusive-process mode" in printed and "out of memory" in printed
     assert "this process runs the jobs on gpu:0" in printed
@@ -75,7 +82,7 @@ def test_jobs_are_put_back_and_the_parent_is_the_last_resort(cards, tmp_path, mo
 def test_a_job_that_is_put_back_goes_to_the_other_gpu(cards, tmp_path, monkeypatch):
     cards("sound taken")
     monkeypatch.setattr(local, "_free_bytes", lambda gpu: GB)
-    printed = run_two_jobs(tmp_path, monkeypatch)
+    printed = run_jobs(tmp_path, monkeypatch)
     assert printed.count("waits for another worker") == 1 and printed.count(f"gpu:0 has {GB} bytes") == 2
 
 

@@ -47,9 +47,7 @@ def test_stock_runs_nothing_of_ops(recipe, tmp_path, monkeypatch):
         "--ops",
     )
     assert functions_called_in_ops(lambda: run_cli(*command, "stock")) == set()
-    assert {"convolve", "lstm_cell", "rows_of"} <= functions_called_in_ops(
-        lambda: run_cli(*command, "fused")
-    )
+    assert {"convolve", "lstm_cell", "rows_of"} <= functions_called_in_ops(lambda: run_cli(*command, "fused"))
 
 
 @pytest.mark.parametrize("recipe", [TINY_TOKENS, TINY_CYCLE], ids=["tokens", "cycle"])
