@@ -3,7 +3,9 @@
 
 Needs PyTorch: pip install -e '.[benchmark]'. Run it with nothing else running.
 
-With --host, it times only the host's part of an update on a GPU: real CuPy, on a simulated device whose
+With --kernels, it times steps in a row on a GPU, as a run takes them, beside the sum of their kernels' times.
+
+With --host, it times only the host's part of those steps: real CuPy, on a simulated device whose
 launches run nothing. That needs g++ and pip install -e '.[simulated-gpu]', and no GPU.
 """
 
@@ -22,7 +24,7 @@ from peer import workloads as W
 from repro.errors import InputError
 
 SETTLE_SECONDS = 0.3  # each library's threads spin for a while after their work, which would slow the other
-HOST_UPDATES = 10 * W.BATCHES  # in a round
+STEPS_IN_A_ROW = 10 * W.BATCHES  # in a round of --host or --kernels
 Timings = Iterator[tuple[str, dict[str, float]]]
 
 
@@ -73,6 +75,36 @@ def beside_the_peer(arguments: argparse.Namespace) -> Timings:
         yield name, medians(steps, count, arguments.rounds, device.synchronize)
 
 
+def beside_the_kernels(arguments: argparse.Namespace) -> Timings:
+    from peer import ours
+    from torch.autograd import DeviceType
+    from torch.profiler import ProfilerActivity, profile
+
+    from repro.framework import choose_device
+    from repro.ops.backend import FusedBackend
+
+    device = choose_device("gpu" if arguments.device == "auto" else arguments.device)
+    steps = {
+        name: ours.AS_IN_A_RUN[name](FusedBackend(device))
+        for name in chosen(arguments.workloads, ours.AS_IN_A_RUN)
+    }
+
+    def in_a_row(name: str) -> float:
+        began = time.perf_counter()
+        for i in range(STEPS_IN_A_ROW):
+            steps[name](i)
+        device.synchronize()
+        return (time.perf_counter() - began) / STEPS_IN_A_ROW
+
+    # All of them first, since a profiler slows every later launch. The first round warms up.
+    walls = {name: [in_a_row(name) for _ in range(1 + arguments.rounds)][1:] for name in steps}
+    for name, wall in walls.items():
+        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+            in_a_row(name)
+        busy = sum(event.device_time for event in profiler.events() if event.device_type == DeviceType.CUDA)
+        yield name, {"wall": statistics.median(wall), "kernels": busy / 1e6 / STEPS_IN_A_ROW}
+
+
 def on_the_host(arguments: argparse.Namespace) -> Timings:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     simulated = importlib.import_module("tests.simulated_gpu.device")  # before anything imports CuPy
@@ -84,7 +116,7 @@ def on_the_host(arguments: argparse.Namespace) -> Timings:
 
     for name in chosen(arguments.workloads, ours.AS_IN_A_RUN):
         step = ours.AS_IN_A_RUN[name](FusedBackend(Device(0)))
-        yield name, medians({"ours": step}, HOST_UPDATES, arguments.rounds, wait=lambda: None)
+        yield name, medians({"ours": step}, STEPS_IN_A_ROW, arguments.rounds, wait=lambda: None)
 
 
 def main() -> None:
@@ -97,14 +129,17 @@ def main() -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, gpu or gpu:N")
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 101), metavar="N")
     parser.add_argument("--stock", action="store_true", help="time stock Chainer too")
-    parser.add_argument("--host", action="store_true", help="time the host's part of GPU updates")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--kernels", action="store_true", help="time a GPU's steps beside their kernels")
+    modes.add_argument("--host", action="store_true", help="time the host's part of a GPU's steps")
     parser.add_argument(
         "--json", action="store_true", help='print {workload: {"ours": seconds, "peer": seconds}}'
     )
     arguments = parser.parse_args()
     results = {}
+    timings = on_the_host if arguments.host else beside_the_kernels if arguments.kernels else beside_the_peer
     try:
-        for name, found in on_the_host(arguments) if arguments.host else beside_the_peer(arguments):
+        for name, found in timings(arguments):
             results[name] = found
             line = f"{name:12} " + ", ".join(f"{side} {seconds:.4f} s" for side, seconds in found.items())
             if "peer" in found:

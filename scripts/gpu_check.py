@@ -25,24 +25,24 @@ def steps(device: str, scratch: str) -> dict[str, list[str]]:
     short = [*on_device, *WITHOUT_JAVA, "--ops", "fused", "--set", "train.epochs=3"]
     benchmark = ["scripts/benchmark.py", "--json", "--stock", "--rounds", "2", *on_device]
     oracle_tests = map(str, sorted(Path("tests").glob("test_oracle_*.py")))
+    full_size = ["scripts/full_size.py", *on_device]
+    gpu_only = {
+        "kernels": ["scripts/benchmark.py", "--json", "--kernels", *on_device],
+        "jobs_on_one_gpu": [*full_size, "share", "--steps", "150"],
+    }
     return {
-        "self_check": ["scripts/full_size.py", "self-check", *on_device],
+        "self_check": [*full_size, "self-check"],
         "upload": ["scripts/check_upload.py", device],
         "benchmark": [*benchmark, "token_train"] if rehearsal else benchmark,
-        "demo": ["-m", "repro", "run", "demo", *short, "--jobs", "2", "--out", scratch],
-        "projection": [
-            "scripts/full_size.py",
-            "project",
-            *on_device,
-            "--share",
-            "0.0005" if rehearsal else "0.1",
-        ],
+        "demo": ["-m", "repro", "run", "demo", *short, "--jobs", "3", "--out", scratch],
+        "projection": [*full_size, "project", *(["--share", "0.0005"] if rehearsal else ["--steps", "150"])],
         "numpy_against_cupy": [
             *PYTEST,
             *(f"tests/test_{name}.py" for name in ("gpu", "fused_ops", "beam_search")),
         ],
         "oracle": [*PYTEST, "-m", "oracle", *oracle_tests],
         "kill_and_resume": ["scripts/check_resume.py", "--kills", "1", *short],
+        **({} if rehearsal else gpu_only),
     }
 
 
