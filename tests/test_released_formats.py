@@ -8,6 +8,7 @@ import pytest
 
 from repro.store.bag import open_run
 from repro.store.folder import RunFolder
+from repro.verdict.table import RULE
 from tests.support import contents, load, run_cli, save, sets
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -37,8 +38,21 @@ def test_the_archive(release, unpacked):
     verified = run_cli("verify", archive, "--data", unpacked / "data")
     with open_run(archive) as opened:
         stored = load(opened.run.path / "table1.json")
-    assert verified.code == 0 and ("retired" in verified.out) == (stored["rule"]["version"] == 1)
+    assert verified.code == 0 and ("retired" in verified.out) == (stored["rule"]["version"] < RULE.version)
     assert scores(run_cli("compare", archive, "--format", "json").json()) == pytest.approx(scores(stored))
+
+
+@pytest.mark.parametrize("release", ["format-1-a9ce10e", "format-2"])
+@pytest.mark.parametrize(
+    ("part", "field"), [("cells", "ours"), ("cells", "margin"), ("claims", "difference")]
+)
+def test_under_a_retired_rule_all_that_it_did_not_decide_is_still_checked(unpacked, part, field):
+    run = unpacked / "runs/tokens"
+    stored = load(run / "table1.json")
+    stored[part][0][field] = 0.9
+    save(run / "table1.json", stored)
+    result = run_cli("verify", run)
+    assert result.code == 1 and f"{part}[0].{field} is 0.9" in result.err
 
 
 @pytest.mark.parametrize("release", [FIRST])

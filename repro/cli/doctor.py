@@ -67,7 +67,7 @@ def main(arguments: Namespace) -> int:
             estimates.append(found)
     if not experiments:
         checks.run("java", check_java)
-        log.info("`repro doctor all --seeds 3` adds the download, disk, memory and time for both papers.")
+        log.info("`repro doctor all --seeds 5` adds the download, disk, memory and time for both papers.")
     elif estimates:
         every = len(estimates) == len(experiments)
         checks.scope = "in all" if every else f"for {len(estimates)} of the {len(experiments)} recipes"

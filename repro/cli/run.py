@@ -29,7 +29,7 @@ TRIAL_SUFFIX = "-trial"
 AFTER_THE_DEMO = """\
 That was the demo. From the top of the checkout, this tries the papers' data, and asks before it downloads:
 
-    scripts/reproduce_table1.sh all --data data --seeds 3 --trial
+    scripts/reproduce_table1.sh all --data data --seeds 5 --trial
 
 And this shows our own table, on real photographs:
 

@@ -15,7 +15,7 @@ from repro.store.job_checks import stored_run_problems
 from repro.store.results import Results
 from repro.verdict.evidence import Evidence
 from repro.verdict.paper import against_paper
-from repro.verdict.table import RULE, Rule, Table
+from repro.verdict.table import RULE, Rule
 
 CHECKED = (
     "comparable",
@@ -31,14 +31,14 @@ CHECKED = (
 REQUIRED = {"comparable", "cells", "claims", "row", "ours", "verdict"}  # in every table1.json
 WORDS = {"text", "data", "finding", "suspect", "cause"}
 # What a rule for verdicts decides, as against what was measured.
-JUDGED = {
+JUDGED_IN_CELLS = {"verdict", "verdict_after_holm", "margin", "p_value", "pooled_deviation"}
+JUDGED_IN_COMPARISONS = {
     "verdict",
-    "verdict_after_holm",
-    "margin",
+    "interval",
+    "share_interval",
     "p_value",
     "excludes_reported",
     "detectable",
-    "pooled_deviation",
 }
 
 
@@ -58,9 +58,11 @@ def disagreements(stored: Any, fresh: Any, place: str = "", skip: Collection[str
         yield f"{place} is {stored!r:.60}, and should be {fresh!r:.60}"
 
 
-def _is_retired(rule: Rule, fresh: Table) -> bool:
-    """Whether that rule can judge this run otherwise than today's. Rule 2 always pooled the seed variance."""
-    return rule.version == 1 or (rule.version == 2 and any(claim.pooled is False for claim in fresh.claims))
+def _retired_fields(rule: Rule, part: str) -> set[str]:
+    """Return the fields that this rule decided otherwise than today's. Cells have their test since rule 2."""
+    if part in ("claims", "variants"):
+        return JUDGED_IN_COMPARISONS if rule.version < RULE.version else set()
+    return JUDGED_IN_CELLS if rule.version == 1 else set()
 
 
 def _check_table(results: Results) -> tuple[list[str], str]:
@@ -74,21 +76,15 @@ def _check_table(results: Results) -> tuple[list[str], str]:
         )
     table = against_paper(Evidence(results))
     fresh = table.as_json()
-    retired = _is_retired(rule, table)
 
     problems: list[str] = []
     for part in CHECKED:
-        skip = set(WORDS)
-        if rule.version < RULE.version:
-            skip.add("detectable")  # it counted the comparisons that a run was not asked for
-        if retired:
-            skip |= JUDGED | ({"interval"} if part == "claims" else set())
-        problems += disagreements(stored, {part: fresh[part]}, skip=skip)
+        problems += disagreements(stored, {part: fresh[part]}, skip=WORDS | _retired_fields(rule, part))
     if stored.get("complete") and not table.complete:
         problems.append("complete is True, and should be False")
 
     success = "computed again from the statistics, and equal"
-    if retired:
+    if rule.version < RULE.version:
         success = (
             "the scores are computed again, and equal. The stored verdicts are by the retired "
             f"rule {rule.version}; `repro compare` gives today's"

@@ -17,7 +17,7 @@ from repro.verdict.table import Comparison, Diagnostics, JudgedClaim, JudgedVari
 from repro.verdict.two_runs import against_run
 
 NOTHING = "-"
-ONE_SEED = "One seed cannot tell a difference from seed variance. Add seeds, as with --seeds 3."
+ONE_SEED = "One seed cannot tell a difference from seed variance. Add seeds, as with --seeds 5."
 SYMPTOMS = {
     "collapsed": "nearly every caption is the same, or the wrong images score about as well",
     "diverged": "the loss ended higher than it began",
@@ -100,16 +100,27 @@ def _difference(table: Table, judged: Comparison) -> str:
     interval = f"{interval_name(judged.p_value is not None)} {span(table, judged.interval, '+')}"
     if judged.p_value is None or judged.interval is None:
         return f"The difference is {value} ({interval})"
-    if judged.verdict != "inconclusive":
+    if judged.verdict in ("supported", "contradicted"):
         return f"A {'gain' if judged.verdict == 'supported' else 'loss'} was found ({value}, {interval})"
     if judged.interval[0] > 0 or judged.interval[1] < 0:
         return f"The difference is not significant after Holm's correction ({value}, {interval})"
     return f"No {'gain' if isinstance(judged, JudgedClaim) else 'difference'} was found ({value}, {interval})"
 
 
+def _beside_reported(claim: JudgedClaim, papers: str) -> str:
+    """Return a clause that says whether the size of our result agrees with the paper's."""
+    is_unbounded = claim.share is not None and claim.share_interval is None
+    if claim.verdict == "smaller than reported":
+        return f"the paper's {'' if claim.share is None else 'larger share of '}{papers} is ruled out"
+    if claim.excludes_reported is None or is_unbounded:
+        return f"the paper's is {papers}"
+    if claim.excludes_reported and claim.verdict == "inconclusive" and claim.is_below_reported:
+        return f"the paper's {papers} is outside that interval, but not ruled out after Holm's correction"
+    return f"the paper's {papers} is {'outside' if claim.excludes_reported else 'inside'} that interval"
+
+
 def _comparison(table: Table, claim: JudgedClaim) -> str:
     ours, interval, papers = claim_texts(table, claim)
-    inside = None if claim.excludes_reported is None else not claim.excludes_reported
     if claim.share is None:
         sentence = _difference(table, claim)
     else:
@@ -117,29 +128,7 @@ def _comparison(table: Table, claim: JudgedClaim) -> str:
             f"{row_title(table, claim.row)} keeps {ours} of {row_title(table, str(claim.against))}'s "
             f"{metric_titles([claim])} ({interval_name(claim.p_value is not None)} {interval})"
         )
-        if inside is not None and claim.reported_share is not None:
-            bounds = claim.share_interval
-            inside = bounds[0] <= claim.reported_share <= bounds[1] if bounds else None
-    if papers == NOTHING:
-        return f"{sentence}."
-    if inside is None:
-        return f"{sentence}, and the paper's is {papers}."
-    return f"{sentence}, and the paper's {papers} is {'inside' if inside else 'outside'} that interval."
-
-
-def _planning(table: Table, claim: JudgedClaim) -> str:
-    """Say how many seeds an inconclusive claim would need."""
-    if claim.verdict != "inconclusive":
-        return ""
-    if claim.too_few_images:
-        return " With these test images, no number of seeds would find the paper's difference at 80% power."
-    if claim.seeds_needed is None:
-        return ""
-    seeds = min(c.seeds for c in table.cells if c.row in (claim.row, claim.against) and c.seeds)
-    if claim.seeds_needed <= seeds:
-        return f" These {seeds} seeds would find the paper's difference at 80% power."
-    about = claim.seeds_needed if claim.seeds_needed < 30 else round(claim.seeds_needed, -1)
-    return f" About {about} seeds would find the paper's difference at 80% power."
+    return f"{sentence}." if papers == NOTHING else f"{sentence}, and {_beside_reported(claim, papers)}."
 
 
 def _finding(table: Table, judged: JudgedClaim | JudgedVariant) -> str:
@@ -157,7 +146,7 @@ def _finding(table: Table, judged: JudgedClaim | JudgedVariant) -> str:
             f"Here {title} has {judged.ratio:.0%} of the parameters of the separate models, "
             f"or {judged.ratio_with_resnet:.0%} with a ResNet for each model."
         )
-    return _comparison(table, judged) + _planning(table, judged)
+    return _comparison(table, judged)
 
 
 def _headline(table: Table, recipe: Recipe) -> list[str]:
@@ -172,7 +161,7 @@ def _headline(table: Table, recipe: Recipe) -> list[str]:
     claims = [claim for claim in table.claims if claim.kind == "comparison" and claim.requested]
     if claims:
         lines.append(_tally([claim.verdict for claim in claims], "comparison{s} from the paper"))
-    if max(cell.seeds for cell in table.cells) == 1:
+    if any(cell.seeds == 1 for cell in table.cells):
         lines.append(ONE_SEED)
     return lines
 
@@ -210,7 +199,7 @@ def _word_two_runs(table: Table) -> None:
         f"The runs differ in {', '.join(keys) or 'nothing that is recorded'}.",
         _tally(verdicts, "shared cell{s}") if verdicts else "They share no cell.",
     ]
-    if "inconclusive" in verdicts and all(cell.p_value is None for cell in table.cells):
+    if any(cell.verdict == "inconclusive" and cell.p_value is None for cell in table.cells):
         table.headline.append(ONE_SEED)
     first = _run_warnings(table, table.diagnostics, table.changed_code)
     second = _run_warnings(table, table.other_diagnostics, table.other_changed_code)

@@ -98,9 +98,8 @@ class Evidence:
         has_rows = set(rows) <= {*record.rows, *record.models}
         return has_rows and set(metrics) <= set(self.results.recipe.score.metrics)
 
-    def sound(self, language: str, metric: str, rows: Iterable[str] | None = None) -> list[Estimate]:
-        """Return the estimates of those rows that are scored and not broken. The default is the paper's."""
-        if rows is None:
-            rows = [line.row for line in self.paper.table if line.language == language]
+    def sound(self, language: str, metric: str) -> list[Estimate]:
+        """Return the estimates of the paper's rows that are scored and not broken."""
+        rows = [line.row for line in self.paper.table if line.language == language]
         estimates = {row: self.estimate(row, language, metric) for row in rows}
         return [found for row, found in estimates.items() if found and not self.is_broken(row, language)]

@@ -41,7 +41,8 @@ def _judge_cell(evidence: Evidence, cell: Cell) -> None:
     image_variance = 2 * cell.standard_error**2  # the paper's figure is a draw too, with our variance
     if seeds := seed_variance(evidence.sound(cell.language, cell.metric)):
         variance = seeds.times(1 + 1 / cell.seeds)  # the 1 is the paper's single training
-        variance = variance.plus(0 if evidence.paper.same_test_images else image_variance)
+        if not evidence.paper.same_test_images:
+            variance += Variance(image_variance)
         cell.pooled_deviation = math.sqrt(seeds.value)
         cell.margin = variance.margin
     else:

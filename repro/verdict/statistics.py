@@ -6,7 +6,8 @@ scores, whose document frequencies stay those of the whole test set.
 
 import math
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,13 +25,10 @@ POWER = 0.8
 class Estimate(NamedTuple):
     """One row's score on one metric."""
 
-    by_seed: dict[int, float]
+    seeds: Sequence[int]
+    scores: list[float]  # for each seed
     seed_replicates: np.ndarray  # (seeds, resamples)
     image_ids: Sequence[str]
-
-    @property
-    def scores(self) -> list[float]:
-        return list(self.by_seed.values())
 
     @property
     def mean(self) -> float:
@@ -55,9 +53,9 @@ def bootstrap(measured: Measured, metric: str) -> Estimate | None:
     if METRICS[metric].scorer.name not in measured.statistics[0]:
         return None
     weights = _bootstrap_weights(len(measured.image_ids), zlib.crc32("\n".join(measured.image_ids).encode()))
-    by_seed = [scores(statistics, [metric])[metric] for statistics in measured.statistics]
     return Estimate(
-        dict(zip(measured.seeds, by_seed, strict=True)),
+        measured.seeds,
+        [scores(statistics, [metric])[metric] for statistics in measured.statistics],
         np.array([weighted_score(statistics, metric, weights) for statistics in measured.statistics]),
         measured.image_ids,
     )
@@ -68,7 +66,8 @@ def percentile_interval(replicates: np.ndarray) -> tuple[float, float]:
     return low, high
 
 
-class Variance(NamedTuple):
+@dataclass(frozen=True)
+class Variance:
     """An estimated variance, and the t distribution of a difference that has it."""
 
     value: float
@@ -77,10 +76,11 @@ class Variance(NamedTuple):
     def times(self, factor: float) -> "Variance":
         return Variance(factor * self.value, self.df)
 
-    def plus(self, known: float) -> "Variance":
-        """Add a known variance, with Satterthwaite's degrees of freedom."""
-        total = self.value + known
-        return Variance(total, self.df * (total / self.value) ** 2 if self.value else math.inf)
+    def __add__(self, other: "Variance") -> "Variance":
+        """Add an independent estimate, with Satterthwaite's degrees of freedom."""
+        total = self.value + other.value
+        uncertainty = self.value**2 / self.df + other.value**2 / other.df
+        return Variance(total, total**2 / uncertainty if uncertainty else math.inf)
 
     def quantile(self, probability: float) -> float:
         from scipy.special import stdtrit  # slow to import, and most commands never need it
@@ -100,51 +100,18 @@ class Variance(NamedTuple):
         """Half the width of the 95% confidence interval."""
         return self.quantile(1 - ALPHA / 2)
 
-    def detectable(self, tests: int) -> float:
-        """Return the minimum detectable difference at 80% power, at the first of Holm's steps."""
-        return self.quantile(1 - ALPHA / 2 / tests) + self.quantile(POWER)
+    def detectable(self, critical: float) -> float:
+        """Return the true difference whose t statistic exceeds `critical` at 80% power."""
+        from scipy.special import nctdtrinc
+
+        return float(nctdtrinc(self.df, 1 - POWER, critical)) * math.sqrt(self.value)
 
 
-def _pooled(parts: Iterable[tuple[np.ndarray, int]]) -> Variance | None:
-    """Pool groups of residuals, each with its degrees of freedom. Return None if there are none."""
-    squares = 0.0
-    total_df = 0
-    for residuals, df in parts:
-        squares += float(np.square(residuals).sum())
-        total_df += df
-    return Variance(squares / total_df, total_df) if total_df else None
-
-
-def seed_variance(rows: Iterable[Estimate]) -> Variance | None:
-    """Return the variance over seeds, pooled over the rows. One row's three seeds are too few."""
-    return _pooled((np.array(row.scores) - row.mean, len(row.scores) - 1) for row in rows)
-
-
-def residual_variance(blocks: Iterable[Sequence[Estimate]]) -> Variance | None:
-    """Return the residual variance of a two-way ANOVA (rows x seeds), pooled over blocks of paired rows."""
-    parts = []
-    for rows in blocks:
-        if seeds := sorted(set.intersection(*(set(row.by_seed) for row in rows))):
-            x = np.array([[row.by_seed[seed] for seed in seeds] for row in rows])
-            residuals = x - x.mean(0) - x.mean(1, keepdims=True) + x.mean()
-            parts.append((residuals, (len(rows) - 1) * (len(seeds) - 1)))
-    return _pooled(parts)
-
-
-def at_least(pooled: Variance, own: Variance | None) -> Variance:
-    """Return the pair's own variance where it exceeds the pooled one, of which it is a part.
-
-    Rows that share random streams can differ far less than the others, and pull the pooled variance
-    down. The degrees of freedom are Satterthwaite's for the pool's two parts: the pair, and the rest.
-    """
-    if own is None or own.value < pooled.value or math.isclose(own.value, pooled.value):
-        return pooled
-    if own.df >= pooled.df:
-        return own
-    squares = pooled.value * pooled.df
-    own_squares = own.value * own.df
-    df = squares**2 / (own_squares**2 / own.df + (squares - own_squares) ** 2 / (pooled.df - own.df))
-    return Variance(own.value, df)
+def seed_variance(rows: Sequence[Estimate]) -> Variance | None:
+    """Return the variance over seeds, pooled over the rows, or None if no row has two seeds."""
+    squares = sum((score - row.mean) ** 2 for row in rows for score in row.scores)
+    df = sum(len(row.seeds) - 1 for row in rows)
+    return Variance(squares / df, df) if df else None
 
 
 def rejected_by_holm(p_values: Sequence[float | None]) -> list[bool]:

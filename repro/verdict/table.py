@@ -11,7 +11,9 @@ Interval = tuple[float, float]
 Verdict = Literal[
     "consistent", "above", "below", "inconclusive", "not judged", "suspect", "not comparable", "missing"
 ]
-ClaimVerdict = Literal["supported", "contradicted", "inconclusive", "not judged", "counted", "missing"]
+ClaimVerdict = Literal[
+    "supported", "contradicted", "smaller than reported", "inconclusive", "not judged", "counted", "missing"
+]
 Problem = Literal["collapsed", "diverged"]
 
 
@@ -23,7 +25,7 @@ class Rule(Record):
     seed: int
 
 
-RULE = Rule(version=3, resamples=1000, seed=0)
+RULE = Rule(version=4, resamples=1000, seed=0)
 
 
 class Cell(Record):
@@ -75,7 +77,6 @@ class Comparison(Record):
     interval: Interval | None = None  # over seeds and images if there is a p_value; else over images alone
     image_interval: Interval | None = None
     paired: bool | None = None  # both rows have the same test images
-    pooled: bool | None = None  # the seed variance is the pooled one, and not the pair's own, larger one
     p_value: float | None = None
     detectable: float | None = None
 
@@ -92,9 +93,8 @@ class JudgedClaim(Comparison):
     data: str
     requested: bool  # the run was asked for the rows and metrics that it needs
     reported_difference: float | None = None
-    excludes_reported: bool | None = None
-    seeds_needed: int | None = None  # to find the reported difference at 80% power
-    too_few_images: bool | None = None  # no number of seeds would
+    reported_p_value: float | None = None  # of the test against the paper's difference, or its share
+    excludes_reported: bool | None = None  # that is outside our interval
     # For a claim with a factor, the row's score as a share of the other's:
     share: float | None = None
     share_interval: Interval | None = None
@@ -106,6 +106,12 @@ class JudgedClaim(Comparison):
     parameters_apart: int | None = None
     ratio: float | None = None
     ratio_with_resnet: float | None = None
+
+    @property
+    def is_below_reported(self) -> bool:
+        if self.share is not None and self.reported_share is not None:
+            return self.share < self.reported_share
+        return (self.difference or 0) < (self.reported_difference or 0)
 
 
 class JudgedVariant(Comparison):

@@ -7,10 +7,9 @@ from repro.errors import InputError
 from repro.recipe import differences
 from repro.settings import without_paths
 from repro.store.results import Results
-from repro.verdict.claims import Contrast
+from repro.verdict.contrast import Contrast
 from repro.verdict.evidence import Evidence
 from repro.verdict.paper import against_paper, apply_holm
-from repro.verdict.statistics import seed_variance
 from repro.verdict.table import Cell, Change, Table
 
 
@@ -38,13 +37,13 @@ def _changes(differing: Mapping[str, tuple[Any, Any]]) -> list[Change]:
     return [Change(key=key, ours=ours, other=other) for key, (ours, other) in differing.items()]
 
 
-def _compare(cell: Cell, first: Evidence, second: Evidence, is_variant: bool) -> None:
+def _compare(cell: Cell, first: Evidence, second: Evidence) -> None:
     """Replace the cell's comparison with the paper by one with the second run."""
     where = cell.language, cell.metric
     ours = first.estimate(cell.row, *where)
     theirs = second.estimate(cell.row, *where)
     cell.verdict = "missing"
-    cell.difference = cell.p_value = None
+    cell.difference = cell.p_value = cell.margin = cell.pooled_deviation = None
     if theirs:
         cell.other = theirs.mean
         cell.other_seeds = len(theirs.scores)
@@ -56,12 +55,11 @@ def _compare(cell: Cell, first: Evidence, second: Evidence, is_variant: bool) ->
     cell.paired = ours.image_ids == theirs.image_ids
     if first.is_broken(cell.row, cell.language) or second.is_broken(cell.row, cell.language):
         cell.verdict = "not judged"
+        cell.difference_interval = contrast.image_interval
     else:
         cell.verdict = "inconclusive"
-        variants = [ours, theirs] if is_variant else []
-        contrast.training = seed_variance([*first.sound(*where), *second.sound(*where), *variants])
-    cell.difference_interval = contrast.interval
-    cell.p_value = contrast.p_value
+        cell.difference_interval = contrast.interval
+        cell.p_value = contrast.p_value
 
 
 def against_run(first: Evidence, second: Evidence) -> Table:
@@ -73,7 +71,7 @@ def against_run(first: Evidence, second: Evidence) -> Table:
     table = against_paper(first)
     variants = {variant.row for variant in table.variants}
     for cell in table.cells:
-        _compare(cell, first, second, cell.row in variants)
+        _compare(cell, first, second)
     apply_holm([cell for cell in table.cells if cell.row not in variants])
     apply_holm([cell for cell in table.cells if cell.row in variants])
 
