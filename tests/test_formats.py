@@ -53,8 +53,8 @@ def pages(run):
     return found
 
 
-def csv_rows(run):
-    return list(csv.DictReader(io.StringIO(run_cli("compare", run, "--format", "csv").out)))
+def csv_rows(*runs):
+    return list(csv.DictReader(io.StringIO(run_cli("compare", *runs, "--format", "csv").out)))
 
 
 def line_of(text, start):
@@ -71,6 +71,45 @@ def test_the_answer_comes_first_and_fits_a_screen(tokens_run, cycle_run):
         assert not any(word in page for page in pages(run).values() for word in ("Margin", "misprint", "†"))
     assert "Language" in run_cli("compare", tokens_run).out
     assert "Language" not in run_cli("compare", cycle_run).out
+
+
+@pytest.mark.parametrize("fixture", ["tokens_run", "cycle_run"])
+def test_a_comparable_run_shows_each_difference_from_the_paper(fixture, request, tmp_path, monkeypatch):
+    run = shutil.copytree(request.getfixturevalue(fixture), tmp_path / "run")
+    assert "Ours less" not in run_cli("compare", run).out + (run / "report.html").read_text(encoding="utf-8")
+    monkeypatch.setattr("repro.verdict.evidence.problem_of", lambda measured: None)
+    save(run / "run.json", load(run / "run.json") | {"not_comparable": []})
+    found = pages(run)
+    table = load(run / "table1.json")
+    cells = [cell for cell in table["cells"] if cell["requested"]]
+    differences = [f"{table['scale'] * (c['ours'] - c['reported']):+.{table['digits']}f}" for c in cells]
+    for name in "text", "markdown", "report.html":
+        section = re.search(r"(?s)Ours less the paper.*?The marks are", found[name])[0]
+        assert re.findall(r"[-+]\d+\.\d+", section) == differences, name
+        assert section.count("↓") == sum(cell["verdict"] == "below" for cell in cells), name
+    rules = re.findall(r"(?m)^-[- ]+$", found["text"])
+    assert len(rules) >= 2 and max(map(len, rules)) <= 100
+
+
+@pytest.mark.parametrize(("word", "count"), [("<ukn>", 3), ("<unk>", 3), ("<ukn>", 2), ("unk", 3)])
+def test_many_unknown_words_are_named_in_every_format(tokens_run, tmp_path, without_figures, word, count):
+    """The row has 24 captions in its two seeds, so three are over a tenth."""
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    for path in run.glob("rows/*/seed-*/test.*.json"):
+        captions = [entry | {"caption": f"a b {entry['image_id']}"} for entry in load(path)]
+        if path.match("en+jp/seed-1/test.jp.json"):
+            for entry in captions[:count]:
+                entry["caption"] = f"a {word} {word}"
+        save(path, captions)
+        resealed(path.parent)
+    found = pages(run) | {"csv": csv_rows(run)[0]["warnings"]}
+    del found["figures/scores.svg"]
+    found |= {name: (run / name).read_text(encoding="utf-8") for name in ("table1.json", "claims.tex")}
+    found["two runs"] = run_cli("compare", run, run).out
+    is_many = count == 3 and word != "unk"
+    for name, page in found.items():
+        assert ("captions of En+Jp in Japanese (12" in page) == is_many, name
+        assert bool(re.search(r"decode\.unknown = \S*ban", page)) == is_many, name
 
 
 def test_a_row_that_was_not_asked_for_has_no_line(cycle_run, tmp_path):
@@ -179,6 +218,14 @@ def test_two_runs_lead_with_what_differs(tokens_run, tmp_path):
     assert all(name in printed.splitlines()[2] for name in ("code", "ops", "device", "threads", "BLAS"))
     assert "mkl 2025" in printed and "\nEn+Jp " in printed
     assert not any(word in printed for word in ("\nJp ", "consistent", "the paper", "0.651"))
+
+
+def test_beside_another_run_no_format_has_the_margin_against_the_paper(tokens_run):
+    assert all(row["margin"] for row in csv_rows(tokens_run))
+    rows = csv_rows(tokens_run, tokens_run)
+    assert {(row["difference"], row["margin"]) for row in rows} == {("0.0", "")}
+    cells = run_cli("compare", tokens_run, tokens_run, "--format", "json").json()["cells"]
+    assert {(cell["margin"], cell["pooled_deviation"]) for cell in cells} == {(None, None)}
 
 
 def test_text_markdown_and_csv(nasty_run):

@@ -142,7 +142,7 @@ def test_a_comparable_run_from_its_start_to_the_check(tmp_path, monkeypatch):
     table[2].values[4] += 20
     result = check("--seeds", "2")
     assert result.code == 1 and result.err.count("failed:") == 1 and "jp, jp, cider is below" in result.err
-    assert "1 is below" in result.out and result.out.count("↓") == 2  # with the legend's
+    assert "1 is below" in result.out and result.out.count("↓") == 3  # the cell, its difference, the legend
     assert "vision.weights=ResNet50.model" in result.out
     assert run_cli("verify", run).code == 0
     stored = run / "recipe.toml"

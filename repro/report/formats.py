@@ -16,7 +16,8 @@ from repro.verdict.table import Table
 CSV_FIELDS = (
     "row language metric ours reported difference margin verdict standard_error seed_deviation signature"
 )
-tabulate.MIN_PADDING = 0  # two spaces around each title would push Table 1 past 120 columns
+TEXT_WIDTH = 100  # in a wider table, deviations go below their means
+tabulate.MIN_PADDING = 0  # two spaces around each title would push Table 1 past that width
 MORE = "`repro compare RUN --details` adds each cell's interval, and diagnostics.\n"
 
 
@@ -32,6 +33,14 @@ def _grid(section: Section, headers: Sequence[str], escape: Callable[[str], str]
     )
 
 
+def _text_grid(section: Section) -> str:
+    headers = [printable(title).replace(", ", "\n") for title in section.titles]
+    grid = _grid(section, headers, printable, "simple")
+    if any(len(line) > TEXT_WIDTH for line in grid.splitlines()):
+        return _grid(section, headers, lambda text: printable(text).replace("±", "\n±"), "simple")
+    return grid
+
+
 def _paragraphs(parts: Iterable[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(filter(None, lines)) for lines in parts if any(lines)) + "\n"
 
@@ -40,8 +49,7 @@ def section_as_text(section: Section) -> str:
     heading = printable(section.heading)
     top = [heading, "=" * len(heading), *map(printable, section.lead)]
     top += [f"Warning: {printable(line)}" for line in section.warnings]
-    headers = [printable(title).replace(", ", "\n") for title in section.titles]
-    body = [_grid(section, headers, printable, "simple"), *(f"  {printable(note)}" for note in section.notes)]
+    body = [_text_grid(section), *(f"  {printable(note)}" for note in section.notes)]
     return _paragraphs([top, body] if section.lead else [top + body])
 
 

@@ -27,6 +27,7 @@ MARKS = {"above": "↑", "below": "↓", "inconclusive": "?", "not judged": "!",
 NUMERIC = re.compile(rf"[{''.join(MARKS.values())}]?([-+]?\d.*|{NOTHING})")
 VARIANT = "↳"
 FEW_REASONS = 3
+FEW_SEEDS = 5
 Row = dict[str, str]  # by the column's title. One of the form "GROUP, NAME" may be set on two lines
 
 
@@ -132,6 +133,17 @@ def table_1(table: Table) -> Section:
     )
 
 
+def _differences(table: Table) -> Section:
+    rows: dict[tuple[str, str], Row] = {}
+    for cell in table.cells:
+        if table.comparable and cell.difference is not None:
+            row = rows.setdefault((cell.row, cell.language), _place(table, cell.row, cell.language))
+            difference = number(table, cell.difference, "+")
+            row[METRICS[cell.metric].title] = MARKS.get(cell.verdict, "") + difference
+    notes = ["The marks are those of Table 1. A cell without one is consistent with the paper."]
+    return Section("Ours less the paper's", _tidy(list(rows.values())), notes if rows else [])
+
+
 def _models(table: Table) -> Section:
     """Show each model's number of references where they differ, since that moves a score."""
     rows = _score_rows(table, table.models)
@@ -234,11 +246,17 @@ def _each_cell(table: Table) -> Section:
     return Section("Each cell", _tidy(rows), _signatures(table))
 
 
+def _for_each_seed(counts: Sequence[int]) -> str:
+    if len(counts) > FEW_SEEDS:
+        return f"{min(counts):,} to {max(counts):,}"
+    return ", ".join(f"{count:,}" for count in counts)
+
+
 def _diagnostics_row(table: Table, entry: Diagnostics) -> Row:
     row = _place(table, entry.row, entry.language) | {
         "Test, images": f"{entry.test_images:,}",
-        "Selected, epoch": ", ".join(map(str, entry.selected_epochs)),
-        "Distinct, captions": ", ".join(f"{count:,}" for count in entry.distinct_captions),
+        "Selected, epoch": _for_each_seed(entry.selected_epochs),
+        "Distinct, captions": _for_each_seed(entry.distinct_captions),
         "Unknown, words": f"{entry.unknown_word_rate:.1%}",
         "Cut off": str(entry.cut_off),
     }
@@ -315,7 +333,9 @@ def _filled(*candidates: Section) -> list[Section]:
 
 
 def summary_sections(table: Table) -> list[Section]:
-    return _filled(table_1(table), _models(table), _claim_findings(table), variant_findings(table))
+    return _filled(
+        table_1(table), _differences(table), _models(table), _claim_findings(table), variant_findings(table)
+    )
 
 
 def detail_sections(table: Table) -> list[Section]:

@@ -18,6 +18,7 @@ from repro.verdict.two_runs import against_run
 
 NOTHING = "-"
 ONE_SEED = "One seed cannot tell a difference from seed variance. Add seeds, as with --seeds 5."
+MANY_UNKNOWN = 0.1  # of a row's captions
 SYMPTOMS = {
     "collapsed": "nearly every caption is the same, or the wrong images score about as well",
     "diverged": "the loss ended higher than it began",
@@ -170,13 +171,28 @@ def _rows(table: Table, entries: Iterable[Diagnostics]) -> str:
     return ", ".join(dict.fromkeys(row_title(table, entry.row) for entry in entries))
 
 
+def _unknown_word_warning(table: Table, diagnostics: Sequence[Diagnostics]) -> list[str]:
+    has_languages = len({entry.language for entry in diagnostics}) > 1
+    rows = []
+    for entry in diagnostics:
+        if entry.unknown_caption_rate > MANY_UNKNOWN:
+            language = f" in {language_title(table, entry.language)}" if has_languages else ""
+            rows.append(f"{row_title(table, entry.row)}{language} ({entry.unknown_caption_rate:.0%})")
+    if not rows:
+        return []
+    return [
+        f"The unknown word is in over a tenth of the captions of {', '.join(rows)}. "
+        'That can change the order of the rows. The setting decode.unknown = "ban" keeps it out.'
+    ]
+
+
 def _run_warnings(table: Table, diagnostics: Sequence[Diagnostics], changed_code: str | None) -> list[str]:
     """Return the warnings that matter beside another run too."""
     warnings = [f"{changed_code[0].upper()}{changed_code[1:]}."] if changed_code else []
     for problem, symptom in SYMPTOMS.items():
         if rows := _rows(table, (entry for entry in diagnostics if entry.problem == problem)):
             warnings.append(f"{rows} {problem}: {symptom}. Such rows are not judged.")
-    return warnings
+    return warnings + _unknown_word_warning(table, diagnostics)
 
 
 def _warnings(table: Table) -> list[str]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
+from repro.data.vocabulary import UNKNOWN, UNKNOWN_2017
 from repro.metrics.registry import METRICS
 from repro.metrics.scoring import scores
 from repro.store.records import Epoch
@@ -53,6 +54,11 @@ def _means(seeds: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: fmean(seed[name] for seed in seeds) for name in shared}
 
 
+def _unknown_caption_rate(measured: Measured) -> float:
+    captions = [caption.split() for seed in measured.captions for caption in seed]
+    return sum(UNKNOWN in words or UNKNOWN_2017 in words for words in captions) / max(1, len(captions))
+
+
 def _diagnose(row: str, language: str, measured: Measured) -> Diagnostics:
     summaries = measured.summaries
     counts = [summary.test[language] for summary in summaries]
@@ -63,6 +69,7 @@ def _diagnose(row: str, language: str, measured: Measured) -> Diagnostics:
         test_images=len(measured.image_ids),
         selected_epochs=[summary.selected_epoch for summary in summaries],
         unknown_word_rate=sum(c.unknown_words for c in counts) / max(1, sum(c.words for c in counts)),
+        unknown_caption_rate=_unknown_caption_rate(measured),
         cut_off=sum(c.cut_off for c in counts),
         scores={
             name: _means([seed[name] for seed in measured.diagnostics]) for name in measured.diagnostics[0]

@@ -128,6 +128,7 @@ class Diagnostics(Record):
     test_images: int
     selected_epochs: list[int]
     unknown_word_rate: float
+    unknown_caption_rate: float  # the share of captions that hold the unknown word
     cut_off: int
     scores: dict[str, dict[str, float]]  # by the control's name, such as wrong-images, and by metric
     distinct_captions: list[int]  # for each seed
