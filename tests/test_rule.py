@@ -125,9 +125,11 @@ def test_gains_of_the_papers_size_are_seldom_called_smaller(plant, seeds, image_
 
 
 @pytest.mark.parametrize(("truth", "verdict"), [(PAPER, "supported"), (EQUAL, "smaller than reported")])
-def test_five_seeds_mostly_settle_the_papers_gain_over_trans(plant, truth, verdict):
-    runs = trials(plant, trainings(truth, 5), image_noise=0.002)
-    assert rate(judge_claims(run)[4].verdict == verdict for run in runs) >= 0.85
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_five_seeds_mostly_settle_the_papers_gain_over_trans_and_three_do_not(plant, seeds, truth, verdict):
+    runs = trials(plant, trainings(truth, seeds), image_noise=0.002)
+    share = rate(judge_claims(run)[4].verdict == verdict for run in runs)
+    assert share >= 0.85 if seeds == 5 else share <= 0.5
 
 
 @pytest.mark.parametrize(
