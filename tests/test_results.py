@@ -1,37 +1,80 @@
 """The committed results verify, and the documents' figures are theirs."""
 
+import json
 import re
-from itertools import pairwise, product
+import shutil
+import zipfile
+from copy import copy
+from dataclasses import fields, replace
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import pytest
 
 import repro
+from repro.experiment.plan import RecordedImages, recorded_experiment
+from repro.metrics.cider import Cider
 from repro.papers import load_recipe
 from repro.recipe import differences
 from repro.report.drawing import our_style
+from repro.report.formats import render
+from repro.report.loading import checked_results
+from repro.report.plots import claims_plot, scores_plot
+from repro.report.wording import comparison_table
+from repro.report.writing import write_report
 from repro.store.bag import open_run
-from tests.support import load, run_cli
+from repro.store.folder import RunFolder
+from repro.verdict.contrast import Contrast
+from repro.verdict.statistics import bootstrap
+from tests.support import load, run_cli, save
 
 ROOT = Path(__file__).parents[1]
 JAPANESE = "flickr1800-japanese/archive.zip"
 CYCLE = "flickr9k-cycle/archive.zip"
+CYCLE_VARIANTS = "flickr9k-cycle-variants/archive.zip"
 TOKENS = "flickr9k-tokens/archive.zip"
+TOKENS_VARIANTS = "flickr9k-tokens-variants/archive.zip"
 OTHER_WEIGHTS = "flickr9k-tokens-a1/archive.zip"
-SEEDS = {JAPANESE: 3, CYCLE: 3, TOKENS: 5, OTHER_WEIGHTS: 3}
+SEEDS = {JAPANESE: 3, CYCLE: 24, CYCLE_VARIANTS: 3, TOKENS: 21, TOKENS_VARIANTS: 5, OTHER_WEIGHTS: 3}
+PLUS_SEEDS = range(3, 8)  # those of the "+" rows in CYCLE
 ARCHIVES = list(SEEDS)
 METRICS = ["bleu1", "bleu2", "bleu3", "bleu4", "cider"]
 
 
+@cache
+def results_of(archive):
+    """Read each archive once, since the largest takes seconds. Its files are gone afterwards."""
+    with checked_results(ROOT / "results" / archive) as results:
+        return results
+
+
+@cache
+def judged(*archives):
+    return comparison_table(*map(results_of, archives))
+
+
 def table(*archives):
-    return run_cli(
-        "compare", *(ROOT / "results" / archive for archive in archives), "--format", "json"
-    ).json()
+    return judged(*archives).as_json()
 
 
 def printed(archive, format):
-    return run_cli("compare", ROOT / "results" / archive, "--format", format).out
+    return render(judged(archive), format)
+
+
+def stored(archive, name):
+    with zipfile.ZipFile(ROOT / "results" / archive) as bag:
+        return json.loads(bag.read(f"{results_of(archive).record.name}/data/{name}"))
+
+
+def seeds_of(archive, row):
+    return list(PLUS_SEEDS if archive == CYCLE and row.endswith("+") else range(SEEDS[archive]))
+
+
+def with_interval(difference, interval, form="{:+.2f} ({:+.2f} to {:+.2f})", scale=100):
+    return form.format(*(scale * value for value in (difference, *interval)))
 
 
 def page_text(name):
@@ -51,11 +94,11 @@ def test_every_archive_belongs_to_a_study():
 def test_each_archive_verifies(archive):
     result = run_cli("verify", ROOT / "results" / archive)
     assert result.code == 0, result.err
-    assert "INCOMPLETE" not in result.out and "retired" not in result.out
+    assert ("INCOMPLETE" in result.out) == (archive == CYCLE)  # whose "+" rows have fewer seeds
 
 
 def test_load_run_gives_records_that_add_up_to_the_table():
-    run = repro.load_run(str(ROOT / "results" / CYCLE))
+    run = repro.load_run(str(ROOT / "results" / CYCLE_VARIANTS))
     ciders = {cell["row"]: cell["by_seed"] for cell in run.table if cell["metric"] == "cider"}
     assert list(ciders) == [
         *("trans", "soft-attn", "dual-attn", "cycle-attn", "cycle-joint", "cycle-literal"),
@@ -66,7 +109,7 @@ def test_load_run_gives_records_that_add_up_to_the_table():
     assert list(captions[0]) == ["row", "seed", "language", "image", "caption", "cider"]
     of_seed_1 = [each for each in captions if (each["row"], each["seed"]) == ("cycle-attn", 1)]
     assert fmean(each["cider"] for each in of_seed_1) == pytest.approx(ciders["cycle-attn"][1])
-    with open_run(ROOT / "results" / CYCLE) as opened:
+    with open_run(ROOT / "results" / CYCLE_VARIANTS) as opened:
         stored = load(opened.run.path / "rows/cycle-attn/seed-1/statistics.de.json")
     by_image = dict(zip(stored["image_ids"], stored["statistics"]["cider"], strict=True))
     assert {each["image"]: each["cider"] for each in of_seed_1} == by_image
@@ -75,28 +118,43 @@ def test_load_run_gives_records_that_add_up_to_the_table():
     assert {"loss_words", "loss_cycle", "validation_cider"} <= run.epochs()[-1].keys()
 
 
-@pytest.mark.parametrize("archive", ARCHIVES)
-def test_an_archive_is_scored_afresh_from_real_captions(archive, real_data):
-    assert run_cli("verify", ROOT / "results" / archive, "--data", real_data).code == 0
+@pytest.mark.parametrize("archive", [each for each in ARCHIVES if each != CYCLE_VARIANTS])
+def test_a_seed_of_every_row_is_scored_afresh_from_real_captions(
+    archive, real_data, tmp_path, without_figures
+):
+    """METEOR is slow, so one study of paper 2 stands for both. `verify --data` scores all seeds."""
+    seed = seeds_of(archive, "cycle-attn+")[-1]
+    shutil.unpack_archive(ROOT / "results" / archive, tmp_path)
+    (bag,) = tmp_path.iterdir()
+    run = (bag / "data").rename(tmp_path / "run")
+    for job in list(run.glob("*/*/seed-*")):
+        if job.name != f"seed-{seed}":
+            shutil.rmtree(job)
+    save(run / "run.json", load(run / "run.json") | {"seeds": [seed]})
+    write_report(RunFolder(run))
+    result = run_cli("verify", run, "--data", real_data)
+    assert result.code == 0 and "jobs have finished" in result.out, result.err
 
 
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_the_recipe_is_the_archives(archive):
-    path = ROOT / "results" / archive
-    with open_run(path) as opened:
-        ours, given = opened.run.recipe(), load_recipe(str(path.with_name("recipe.toml")))
-        assert differences(ours.settings(), given.settings()).keys() <= {"rows", "split.file"}
+    given = load_recipe(str((ROOT / "results" / archive).with_name("recipe.toml")))
+    assert differences(results_of(archive).recipe.settings(), given.settings()).keys() <= {
+        "rows",
+        "split.file",
+    }
 
 
 @pytest.mark.parametrize("archive", ARCHIVES)
-def test_a_study_has_its_seeds_a_clean_commit_and_the_files_beside_it(archive):
-    path = ROOT / "results" / archive
-    with open_run(path) as opened:
-        run, splits = (load(opened.run.path / f"{file}.json") for file in ("run", "splits"))
+def test_a_study_has_its_seeds_clean_commits_and_the_files_beside_it(archive):
+    path, results = ROOT / "results" / archive, results_of(archive)
     assert path.with_name("table1.md").read_text(encoding="utf-8") == printed(archive, "markdown")
-    assert run["seeds"] == list(range(SEEDS[archive])) and re.fullmatch("[0-9a-f]{40}", run["commit"])
-    assert not run["diff" if run["format"] == 1 else "changed_files"]
+    assert {row for row, _ in results.measured} >= set(results.record.rows)
+    for (row, _), measured in results.measured.items():
+        assert measured.seeds == seeds_of(archive, row), row
+    assert all(re.fullmatch("[0-9a-f]{40}", attempt.commit) for attempt in results.attempts)
     split = (ROOT / "results" / (JAPANESE if archive == JAPANESE else CYCLE)).with_name("split.json")
+    splits = stored(archive, "splits.json")
     assert splits and all(lists == load(split) for lists in splits.values())
 
 
@@ -117,10 +175,9 @@ def test_paper_1s_table_has_our_german_beside_the_papers_japanese(page):
 
 
 @pytest.mark.parametrize("page", ["README.md", "results/README.md"])
-def test_paper_2s_table_is_the_studys_without_its_variants(page):
-    whole = printed(CYCLE, "markdown").split("\n\n| Model")[1].split("\n\n")[0]
-    rows = [" ".join(line.split()) for line in whole.splitlines()[2:] if "↳" not in line]
-    assert len(rows) == 6 and " ".join(rows) in page_text(page)
+def test_paper_2s_table_is_the_studys(page):
+    rows = printed(CYCLE, "markdown").split("\n\n| Model")[1].split("\n\n")[0].splitlines()[2:]
+    assert len(rows) == 6 and " ".join(" ".join(rows).split()) in page_text(page)
 
 
 def test_the_claims_that_the_results_page_shows():
@@ -129,36 +186,121 @@ def test_the_claims_that_the_results_page_shows():
         assert block in printed(archive, "text") and block.count("\n") == len(table(archive)["claims"])
 
 
-def test_the_cycle_studys_jobs_come_from_the_clean_commits_that_the_page_names():
-    commits = {}
+@cache
+def without_the_first_seeds(archive, count):
+    results = copy(results_of(archive))
+    results.measured = {}
+    for key, measured in results_of(archive).measured.items():
+        start = sum(seed < count for seed in measured.seeds)
+        lists = (each.name for each in fields(measured) if each.name not in ("image_ids", "signature"))
+        results.measured[key] = replace(measured, **{name: getattr(measured, name)[start:] for name in lists})
+    return comparison_table(results)
+
+
+@pytest.mark.parametrize(("archive", "seen"), [(CYCLE, 3), (TOKENS, 5)])
+def test_the_results_without_the_seeds_that_were_seen_before(archive, seen):
+    claims = zip(judged(archive).claims, without_the_first_seeds(archive, seen).claims, strict=True)
+    for whole, unseen in claims:
+        if whole.kind == "comparison":
+            both = [with_interval(claim.difference, claim.interval) for claim in (whole, unseen)]
+            assert f"| {' | '.join(both)} | {unseen.verdict} |" in page_text("results/README.md")
+            assert unseen.verdict == whole.verdict
+
+
+@pytest.mark.parametrize(
+    ("archive", "claim", "all_seeds", "unseen"),
+    [
+        (CYCLE, 0, (-0.58, 0.48), (-0.66, 0.50)),
+        (CYCLE, 4, (-0.22, 1.11), (-0.18, 1.27)),
+        (CYCLE, 5, (-0.78, 3.39), (-1.04, 3.37)),
+        (TOKENS, 0, (1.10, 2.99), (0.76, 3.12)),
+        (TOKENS, 1, (0.40, 2.16), (0.64, 2.59)),
+    ],
+)
+def test_the_intervals_are_those_of_an_independent_calculation(archive, claim, all_seeds, unseen):
+    """The expected ones were computed without the package. Our 1,000 resamples add a little noise."""
+    tables = judged(archive), without_the_first_seeds(archive, 3 if archive == CYCLE else 5)
+    for found, expected in zip(tables, [all_seeds, unseen], strict=True):
+        assert 100 * np.array(found.claims[claim].interval) == pytest.approx(expected, abs=0.03)
+
+
+def test_what_the_earlier_rule_gives_on_the_24_seeds():
+    earlier = stored(CYCLE, "table1.json")
+    assert earlier["rule"]["version"] == 3
+    for claim in earlier["claims"][0], earlier["claims"][4]:
+        assert claim["excludes_reported"] and claim["verdict"] == "inconclusive"
+        assert with_interval(claim["difference"], claim["interval"]) in page_text("results/README.md")
+
+
+def test_the_table_without_the_unknown_word(real_data):
+    titles = judged(CYCLE).titles.rows
+    rows = "cycle-attn", "trans", "soft-attn", "dual-attn"
     with open_run(ROOT / "results" / CYCLE) as opened:
-        for job in map(load, opened.run.path.glob("*/*/seed-*/job.json")):
-            commits.setdefault(job["seed"], set()).update(attempt["commit"] for attempt in job["attempts"])
-    assert commits[0] == commits[1]
-    (first,), (last,) = commits[0], commits[2]
-    assert not first.endswith("-dirty") and not last.endswith("-dirty")
-    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
-    assert f"at commit {first[:7]} and seed 2 at {last[:7]}," in page
+        run = opened.run
+        corpus = recorded_experiment(run, real_data).read_corpus(RecordedImages(run.image_digests()))
+    german = corpus.datasets["de"]
+    cider = Cider(german.references("test"))
+    rates = {entry.row: entry.unknown_caption_rate for entry in judged(CYCLE).diagnostics}
+    order = np.argsort([str(id) for id in german.image_ids("test")])
+    deleted = {}
+    for row in rows:
+        measured = results_of(CYCLE).measured[row, "de"]
+        assert cider.per_image(measured.captions[0])[order] == pytest.approx(measured.statistics[0]["cider"])
+        captions = ([caption.replace("<unk>", "") for caption in seed] for seed in measured.captions)
+        statistics = [{"cider": cider.per_image(seed)[order]} for seed in captions]
+        deleted[row] = bootstrap(replace(measured, statistics=statistics), "cider")
+        kept = cells_of(CYCLE)[row, "de", "cider"]["ours"]
+        line = f"| {titles[row]} | {rates[row]:.0%} | {100 * kept:.2f} | {100 * deleted[row].mean:.2f} |"
+        if row != "cycle-attn":
+            contrast = Contrast(deleted["cycle-attn"], deleted[row])
+            line += f" {with_interval(contrast.value, contrast.interval)} |"
+        assert line in page_text("results/README.md")
+
+
+def test_the_remarks_on_dual_attn():
+    dual, trans = (results_of(CYCLE).measured[row, "de"] for row in ("dual-attn", "trans"))
+    same = np.mean(np.array(dual.captions) == np.array(trans.captions))
+    assert f"the same caption as Trans for {same:.0%} of" in page_text("results/README.md")
+    steps = [abs(b.cider - a.cider) for history in dual.histories for a, b in pairwise(history[-4:])]
+    assert f"changes by {100 * fmean(steps):.1f} on average" in page_text("results/README.md")
+
+
+def test_the_bilingual_models_loss_in_german():
+    rows = (bootstrap(results_of(TOKENS).measured[row, "de"], "cider") for row in ("en+de", "de"))
+    contrast = Contrast(*rows)
+    loss = with_interval(contrast.value, contrast.interval, "{:+.3f} (95% CI {:+.3f} to {:+.3f})", scale=1)
+    assert contrast.interval[1] < 0 and loss in page_text("results/README.md")
+
+
+def test_the_jobs_come_from_the_commits_that_the_page_names():
+    for archive in CYCLE, TOKENS, CYCLE_VARIANTS:
+        for commit in {attempt.commit for attempt in results_of(archive).attempts}:
+            assert commit[:7] in page_text("results/README.md")
 
 
 @pytest.mark.parametrize("archive", ARCHIVES)
-def test_a_study_is_whole_and_only_the_defects_collapse(archive):
+def test_only_the_defects_collapse(archive):
     found = table(archive)
     verdicts = {claim["verdict"] for claim in found["claims"] if claim["requested"]}
-    assert found["complete"] and not verdicts & {"missing", "not judged"}
+    assert not verdicts & {"missing", "not judged"}
     broken = [(entry["row"], entry["language"]) for entry in found["diagnostics"] if entry["problem"]]
-    assert broken == {CYCLE: [("cycle-literal", "de")], TOKENS: [("single-update", "de")]}.get(archive, [])
-    assert found["changed_code"] is None or archive == CYCLE
+    defects = {CYCLE_VARIANTS: [("cycle-literal", "de")], TOKENS_VARIANTS: [("single-update", "de")]}
+    assert broken == defects.get(archive, [])
+    assert found["changed_code"] is None or archive == CYCLE_VARIANTS
+
+
+def test_the_diagnostics_of_many_seeds_are_ranges():
+    assert re.search(r"\nTrans +1,000 +3 to 13 +414 to 833 ", render(judged(CYCLE), "text", details=True))
 
 
 def test_more_epochs_are_not_advised_for_a_collapsed_row():
-    rows = [entry["row"] for entry in table(CYCLE)["diagnostics"] if entry["best_epoch_is_last"]]
+    rows = [entry["row"] for entry in table(CYCLE_VARIANTS)["diagnostics"] if entry["best_epoch_is_last"]]
     assert rows == ["soft-attn", "cycle-literal"]
-    assert "the last one for Soft-Attn, so more" in run_cli("compare", ROOT / "results" / CYCLE).out
+    assert "the last one for Soft-Attn, so more" in printed(CYCLE_VARIANTS, "text")
 
 
 def test_english_models_are_shown_with_their_numbers_of_references():
-    shown = run_cli("compare", ROOT / "results" / CYCLE).out
+    shown = printed(CYCLE_VARIANTS, "text")
     assert re.search(r"References\n.*\nEnglish .* 1\nEnglish\+ .* 5\n", shown)
     one_model = run_cli("compare", ROOT / "tests/fixtures/format-2/archive.zip").out
     assert "\nEnglish " in one_model and "References" not in one_model
@@ -172,21 +314,12 @@ def test_the_cycle_distances_beside_their_controls():
         assert f"| `{row}` | {line.format(**losses[row])}" in page
 
 
-def test_the_effect_of_the_cycle_loss_in_each_seed():
-    page = (ROOT / "results/README.md").read_text(encoding="utf-8")
-    ciders = {cell["row"]: cell["by_seed"] for cell in table(CYCLE)["cells"] if cell["metric"] == "cider"}
-    for plus in "", "+":
-        pairs = zip(ciders[f"dual-attn{plus}"], ciders[f"cycle-attn{plus}"], strict=True)
-        gains = [100 * (cycle - dual) for dual, cycle in pairs]
-        assert "{:+.2f}, {:+.2f} and {:+.2f}".format(*gains) in page
-
-
 def test_the_measured_fine_tuning():
     page = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
-    run = repro.load_run(ROOT / "results" / CYCLE)
+    run = repro.load_run(ROOT / "results" / CYCLE_VARIANTS)
     ciders = {cell["row"]: cell["ours"] for cell in run.table if cell["metric"] == "cider"}
     selected = [each for each in run.epochs() if each["selected"]]
-    distances = {entry["row"]: entry["cycle_distance"] for entry in table(CYCLE)["diagnostics"]}
+    distances = {entry["row"]: entry["cycle_distance"] for entry in table(CYCLE_VARIANTS)["diagnostics"]}
     joint = [100 * value for value in (run.variants[0]["difference"], *run.variants[0]["interval"])]
     for row, difference in (
         ("cycle-attn", ""),
@@ -200,11 +333,10 @@ def test_the_measured_fine_tuning():
 
 
 def test_the_readmes_findings():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    whole = table(CYCLE)
-    for found in whole["claims"][0], whole["claims"][2], whole["variants"][0]:
-        figures = [100 * value for value in (found["difference"], *found["interval"])]
-        assert "{:+.2f} (95% CI {:+.2f} to {:+.2f})".format(*figures) in readme
+    for claim in judged(CYCLE).claims[:5]:
+        if claim.id != "cycle-plus-beats-cycle":
+            figures = with_interval(claim.difference, claim.interval, "{:+.2f} (95% CI {:+.2f} to {:+.2f})")
+            assert figures in page_text("README.md")
 
 
 @pytest.mark.parametrize(("archive", "page"), [(TOKENS, "README.md"), (JAPANESE, "results/README.md")])
@@ -217,28 +349,21 @@ def test_the_share_that_the_bilingual_model_keeps(archive, page):
         )
 
 
-def test_the_papers_shares_are_inside_our_intervals():
+def test_the_papers_shares_beside_our_intervals():
     papers = cells_of(JAPANESE)
     shares = [
         papers["en+jp", language, "cider"]["reported"] / papers[language, language, "cider"]["reported"]
         for language in ("en", "jp")
     ]
-    sentence = "keeps {:.0%} of the CIDEr in English and {:.0%} in Japanese. Both are inside"
-    assert sentence.format(*shares) in page_text("results/README.md")
-    for share, claim in zip(shares, table(TOKENS)["claims"][:2], strict=True):
-        low, high = claim["share_interval"]
-        assert low < share < high
-
-
-def test_the_two_models_bleu_differs_by_less_than_their_seeds_do():
-    cells = cells_of(TOKENS)
-    for language, metric in product(["en", "de"], METRICS[:4]):
-        one, both = cells[language, language, metric], cells["en+de", language, metric]
-        assert abs(one["ours"] - both["ours"]) < min(one["seed_deviation"], both["seed_deviation"])
+    assert "keeps {:.0%} of the CIDEr in English and {:.0%} in Japanese".format(*shares) in page_text(
+        "results/README.md"
+    )
+    english, german = (claim.share_interval for claim in judged(TOKENS).claims[:2])
+    assert shares[0] < english[0] and german[0] < shares[1] < german[1]
 
 
 def test_the_measured_greedy_decoding_and_single_updates():
-    found, cells = table(TOKENS), cells_of(TOKENS)
+    found, cells = table(TOKENS_VARIANTS), cells_of(TOKENS_VARIANTS)
     assert len(found["variants"]) == 3
     for variant in found["variants"]:
         base, own = (cells[variant[row], variant["language"], "cider"]["ours"] for row in ("of", "row"))
@@ -252,7 +377,7 @@ def test_the_measured_greedy_decoding_and_single_updates():
 
 
 def test_the_measured_weights():
-    cells = cells_of(OTHER_WEIGHTS, TOKENS)
+    cells = cells_of(OTHER_WEIGHTS, TOKENS_VARIANTS)
     for metric in METRICS:
         cell = cells["en", "en", metric]
         line = "| {other:.3f} | {ours:.3f} | {difference:+.3f} ({0:+.3f} to {1:+.3f}) |"
@@ -262,17 +387,16 @@ def test_the_measured_weights():
     assert gap in page_text("README.md") and gap in page_text("docs/departures.md")
     assert "from {other:.3f} to {ours:.3f}".format(**cider) in page_text("results/README.md")
     assert re.search("CIDEr of {other:.3f}, [^.]* give {ours:.3f},".format(**cider), page_text("README.md"))
+    assert cider["verdict"] == "inconclusive" and f"p = {cider['p_value']:.3f}" in page_text(
+        "results/README.md"
+    )
     assert cider["difference"] > cider["ours"] / 4, "the README and a run's headline say so"
 
 
 @pytest.mark.parametrize("archive", [TOKENS, CYCLE])
-def test_the_numbers_on_a_figures_axis_do_not_overlap(archive, tmp_path, monkeypatch):
-    drawn = {}
-    monkeypatch.setattr("repro.report.drawing.save_figures", drawn.update)
-    run_cli("compare", ROOT / "results" / archive, "--figures", tmp_path)
+def test_the_numbers_on_a_figures_axis_do_not_overlap(archive):
     with our_style():
-        for name in "claims", "scores":
-            figure = drawn[tmp_path / f"{name}.svg"]
+        for figure in claims_plot(judged(archive)), scores_plot(judged(archive)):
             figure.draw_without_rendering()
             for panel in figure.axes:
                 boxes = [label.get_window_extent() for label in panel.get_xticklabels()]
