@@ -29,7 +29,8 @@ class Cider:
                 "CIDEr weighs words by the other images, so for one image it is always 0. Give more."
             )
         counted = [[precook(text) for text in texts] for texts in references]
-        frequency = Counter(ngram for image in counted for ngram in set().union(*image))
+        self._ngrams = [set().union(*image) for image in counted]
+        frequency = Counter(ngram for ngrams in self._ngrams for ngram in ngrams)
         self._max_idf = math.log(len(references))
         self._idf = {ngram: self._max_idf - math.log(count) for ngram, count in frequency.items()}
         self._references = [[self._vector(counts) for counts in image] for image in counted]
@@ -53,8 +54,10 @@ class Cider:
 
     def per_image(self, candidates: Sequence[str]) -> np.ndarray:
         scores = []
-        for text, references in zip(candidates, self._references, strict=True):
-            candidate = self._vector(precook(text))
+        for text, references, ngrams in zip(candidates, self._references, self._ngrams, strict=True):
+            weights, norms, length = self._vector(precook(text))
+            shared = {ngram: weight for ngram, weight in weights.items() if ngram in ngrams}
+            candidate = _Vector(shared, norms, length)
             scores.append(10 * sum(self._similarity(candidate, r) for r in references) / len(references))
         return np.array(scores)
 

@@ -25,19 +25,22 @@ def make_optimizer(task: Task) -> Optimizer:
 
 
 def _with_features(batches: Sequence[Batch], features: FeatureTable | None) -> Iterator[tuple[Batch, Array]]:
-    """Yield each batch, longest caption first, with its features. A thread reads the next batch's."""
+    """Yield each batch, longest caption first, with its features. A thread reads streamed ones ahead."""
 
     def fetch(batch: Batch) -> tuple[Batch, Any]:
         batch = sorted(batch, key=lambda example: -len(example.caption))
         return batch, features and features.fetch([example.image for example in batch])
 
+    if features is None or features.is_resident:  # waking a thread would take longer than its work
+        yield from ((batch, features and features.place(fetched)) for batch, fetched in map(fetch, batches))
+        return
     with ThreadPoolExecutor(1) as reader:
         ahead = reader.submit(fetch, batches[0])
         for following in [*batches[1:], None]:
             batch, fetched = ahead.result()
             if following:
                 ahead = reader.submit(fetch, following)
-            yield batch, features and features.place(fetched)
+            yield batch, features.place(fetched)
 
 
 def run_updates(

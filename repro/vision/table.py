@@ -35,7 +35,7 @@ class FeatureTable:
             except MemoryError:  # another process has taken the memory meanwhile
                 log.info("the features do not fit into the GPU's memory after all, so they are streamed")
         if resident and isinstance(store, FeatureStore):  # a run's own, and not a check's made-up ones
-            log_placement(size, self.device, self._resident is not None)
+            log_placement(size, self.device, self.is_resident)
 
     def _upload(self, names: list[str], sample: np.ndarray) -> None:
         table = self.device.xp.empty((len(names), *sample.shape), sample.dtype)
@@ -47,9 +47,13 @@ class FeatureTable:
         self._resident = table
         self._rows = {name: row for row, name in enumerate(names)}
 
+    @property
+    def is_resident(self) -> bool:
+        return self._resident is not None
+
     def leave_the_device(self) -> bool:
         """Stream from now on. Return whether that has freed any memory."""
-        was_resident = self._resident is not None
+        was_resident = self.is_resident
         self._resident = None
         return was_resident
 
@@ -70,9 +74,7 @@ class FeatureTable:
     def place(self, fetched: np.ndarray) -> Array:
         """(n, regions, channels) in float32."""
         moved = self.device.xp.asarray(fetched)
-        return self.backend.to_float32(
-            moved if self._resident is None else self._resident.take(moved, axis=0)
-        )
+        return self.backend.to_float32(self._resident.take(moved, axis=0) if self.is_resident else moved)
 
     def __getitem__(self, names: Sequence[str]) -> Array:
         return self.place(self.fetch(names))
