@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import lzma
 import os
 import shutil
 import uuid
@@ -22,7 +23,13 @@ from repro.errors import InputError, reason
 MAX_TEXT_BYTES = 1 << 30  # COCO's largest caption file has 92 MB
 # NumPy parses an array's header as Python text, and passes on what its parsers raise.
 BAD_ARRAY = (OSError, EOFError, ValueError, TypeError, LookupError, OverflowError, SyntaxError, TokenError)
-BAD_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError)
+BAD_STREAM = (EOFError, zlib.error, lzma.LZMAError, OSError)  # `is_damage` tells which OSError is meant
+BAD_ZIP = (*BAD_STREAM, zipfile.BadZipFile, RuntimeError, ValueError)
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether the file's content is at fault. gzip and bz2 raise an OSError too, but one without a number."""
+    return not isinstance(error, OSError) or error.errno is None
 
 
 def cache_folder() -> Path:
@@ -72,8 +79,20 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def parse_json(text: str, name: object) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """JSON's readers differ in which value of a repeated key they take."""
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            for key, value in pairs:
+                if value != found[key]:
+                    values = f"{value!r:.60} and {found[key]!r:.60}"
+                    raise InputError(
+                        f"{name} repeats the key {key!r:.60}, with the values {values}. Keep one."
+                    )
+        return found
+
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON: {error}. Mend the file, or get it again.") from error
 
@@ -141,8 +160,12 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 def text_digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+    return bytes_digest(text.encode())
 
 
 def value_digest(value: Any) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from repro.errors import InputError, first_cause
-from repro.progress import log
+from repro.progress import log, published_as
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 
@@ -193,7 +193,7 @@ def choose_device(request: str) -> Device:
         problem = open_gpu(index)
         if problem is None:
             for other in problems:
-                log.warning(other)
+                log.warning(other, extra=published_as("a GPU cannot be used, so the next one is taken"))
             return Device(index)
         problems.append(f"gpu:{index} cannot be used. {problem}.")
     if not _driver_lists_a_gpu():

@@ -21,6 +21,13 @@ log = logging.getLogger("repro")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 SECONDS_BETWEEN_LINES = 60
 BRIEF_SECONDS = 10
+# A line reaches the log of an archive only if it is logged with `extra=PUBLIC` or `extra=published_as(...)`.
+PUBLIC = {"public": True}
+
+
+def published_as(text: str) -> dict[str, str]:
+    """Give the words for an archive's log, where the line itself may hold a path, a host or a user's name."""
+    return {"public": text}
 
 
 class ConsoleHandler(logging.Handler):

@@ -15,7 +15,6 @@ from repro.experiment.plan import load_plan, open_experiment
 from repro.files import file_digest
 from repro.framework import choose_device
 from repro.ops.backend import FusedBackend
-from repro.store.folder import JobFolder
 from repro.vision.extraction import feature_stores
 
 CASES = Path(__file__).with_name("cases")  # small inputs that are easily misread
@@ -84,8 +83,9 @@ def cache_folders(vision, weights="weights"):
 
 def resealed(folder):
     """As a forger would, after editing a job's files."""
-    outputs = {path.name: file_digest(path) for path in JobFolder(folder).outputs()}
-    save(folder / "job.json", load(folder / "job.json") | {"outputs": outputs})
+    record = load(folder / "job.json")
+    outputs = {name: file_digest(folder / name) for name in record["outputs"] if (folder / name).exists()}
+    save(folder / "job.json", record | {"outputs": outputs})
 
 
 def contents(folder):

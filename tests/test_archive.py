@@ -5,16 +5,21 @@ import shlex
 import shutil
 import subprocess
 import zipfile
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import bagit
 import pytest
+from markupsafe import escape
 from PIL import Image
 from safetensors.numpy import save_file
 
 from repro.data.scenes import scenes_folder
 from repro.errors import InputError
 from repro.files import read_npz
+from repro.papers.artificial_tokens.task import MultilingualTask
+from repro.progress import log
 from repro.report.readme import seed_ranges
 from repro.settings import leads_outside
 from repro.store import bag as bag_module
@@ -238,10 +243,23 @@ def test_planted_markers_appear_nowhere(tmp_path, monkeypatch, checkout):
         "data.captions.jp=./../MARKERjp.json",
         "vision.weights=~/MARKER.safetensors",
     )
-    result = run_cli("run", "MARKER.toml", *TINY_TOKENS[1:], *paths, f"--data={data}", "--out", "MARKERout")
+    command = "run", "MARKER.toml", *TINY_TOKENS[1:], *paths, f"--data={data}", "--out", "MARKERout"
+    result = run_cli(*command)
     assert result.code == 0, result.err
 
     run = home / "MARKERout/mine"
+    for error in InputError, FloatingPointError, RuntimeError, partial(PermissionError, 13):
+
+        def failing(task, error=error):
+            log.warning(f"{home} is slow")
+            raise error(f"cannot read {home}/MARKER.npz")
+
+        with monkeypatch.context() as patch, suppress(RuntimeError):
+            patch.setattr(MultilingualTask, "validate", failing)
+            assert run_cli(*command, "--rows", "jp", "--seeds", "2").code in (1, 2)
+    assert (run / "log.txt").read_text().count(f"cannot read {home}/MARKER.npz") == 4
+    with (run / "events.jsonl").open("a") as stream:
+        stream.write('{"text": "MARKER')
     for name in "log.txt", "notes.txt", "figures/MARKER.svg", f"{ROW}/MARKER.txt", "workers/MARKER.txt":
         (run / name).parent.mkdir(exist_ok=True)
         (run / name).write_text("MARKER")
@@ -254,6 +272,8 @@ def test_planted_markers_appear_nowhere(tmp_path, monkeypatch, checkout):
     files = members("a.zip")
     assert f"mine/data/{ROW}/model.npz" in files
     assert holding("a.zip", "marker") == holding("a.zip", str(tmp_path)) == []
+    assert files["mine/data/log.txt"].count(b"jp, seed 1 failed: ") == 4
+    assert b"jp, seed 1 failed: the code raised an exception" in files["mine/data/log.txt"]
     assert b"--data DATA --out OUT" in files["mine/data/report.html"]
     assert b"--set vision.weights=PATH" in files["mine/README.md"]
     assert b"numpy==2.0.0\n" in files["mine/data/requirements.txt"]
@@ -261,6 +281,50 @@ def test_planted_markers_appear_nowhere(tmp_path, monkeypatch, checkout):
         assert name in result.err and name.encode() in files["mine/README.md"]
     given = sets("data.captions.en=MARKER.json", "data.captions.jp=../MARKERjp.json")
     assert run_cli("verify", "a.zip", "--data", data, *given).code == 0
+
+
+def test_raw_logs_only_by_flag(tokens_run, archive, tmp_path, without_figures):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    (run / "workers").mkdir()
+    (run / "workers/en.0.txt").write_bytes(b"/home/MARKER \xff")
+    (run / "workers/link.txt").symlink_to(archive)
+    result = run_cli("archive", run, "-o", tmp_path / "a.zip", "--with-raw-logs")
+    assert "They hold paths" in result.err and run_cli("verify", tmp_path / "a.zip").code == 0
+    with zipfile.ZipFile(tmp_path / "a.zip") as file:
+        raw = {
+            name.partition("/raw-logs/")[2]: file.read(name)
+            for name in file.namelist()
+            if "/raw-logs/" in name
+        }
+    assert raw == {name: (run / name).read_bytes() for name in ("log.txt", "workers/en.0.txt")}
+    assert holding(tmp_path / "a.zip", "They hold paths") == [f"{tokens_run.name}/README.md"]
+    assert not holding(archive, "raw-logs")
+
+
+def test_the_report_has_generated_captions_and_no_references(tokens_run, bag):
+    page = (bag / "data/report.html").read_text(encoding="utf-8")
+    samples = load(tokens_run / "figures.json")["samples"]
+    assert len(samples) == page.count('<div class="sample">') == 4
+    for sample, shown in zip(samples, page.split('<div class="sample">')[1:], strict=True):
+        assert f"Image {sample['image_id']}<" in shown and len(sample["captions"]) == 4
+        assert all(f">{escape(caption['text'])}</td>" in shown for caption in sample["captions"])
+    assert "<td>Reference" not in page and "leaves out the photographs" in page
+    assert "<td>Reference" in (tokens_run / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_network_of_ones_own_is_said_to_be_left_out(
+    tokens_run, archive, tmp_path, monkeypatch, without_figures
+):
+    (tmp_path / "my_network.py").write_text(
+        "from repro.models.show_and_tell import ShowAndTell\nclass Mine(ShowAndTell): pass"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    variant = sets("variants.own.of=en", "variants.own.network=my_network:Mine")
+    assert run_cli("run", *TINY_TOKENS, "--rows", "en", *variant, "--out", tmp_path).code == 0
+    result = run_cli("archive", tmp_path / tokens_run.name, "-o", tmp_path / "a.zip")
+    assert "own has your own network my_network:Mine, whose module is not included" in result.err
+    assert holding(tmp_path / "a.zip", "module is not included") == [f"{tokens_run.name}/README.md"]
+    assert not holding(archive, "module is not included")
 
 
 def test_a_diff_only_by_flag_and_only_of_tracked_files(tmp_path, checkout, without_figures):

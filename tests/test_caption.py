@@ -38,7 +38,7 @@ def test_attention_is_drawn_word_by_word(cycle_run, tokens_run, tmp_path, monkey
     image, options = scenes_folder(80) / "scenes/0001.png", ["--attention", tmp_path]
     found = caption(cycle_run / "rows/cycle-attn/seed-0/model.npz", image, image, *options).json()
     found += caption(cycle_run / "rows/trans/seed-0/model.npz", image, "--lang", "en", *options).json()
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == [
         "1-0001.de.png",
         "1-0001.en.png",
         "2-0001.de.png",

@@ -93,7 +93,7 @@ def test_threads_on_busy_cores_are_warned_of(jobs, idle, advice, monkeypatch):
     for module in execution, preflight:
         monkeypatch.setattr(module, "usable_cores", lambda: 8)
     monkeypatch.setattr(preflight.psutil, "cpu_percent", lambda *_, **__: [100 - 100 * idle / 8] * 8)
-    monkeypatch.setattr(preflight.log, "warning", warnings.append)
+    monkeypatch.setattr(preflight.log, "warning", lambda text, extra: warnings.append(text))
     preflight.warn_of_busy_cores(execution.Execution(jobs=jobs))
     assert [text.split()[-1] for text in warnings] == ([f"OMP_NUM_THREADS={advice}."] if advice else [])
 

@@ -36,7 +36,7 @@ def cards(monkeypatch):
 def logged(monkeypatch):
     lines = []
     monkeypatch.setattr(framework.log, "info", lines.append)
-    monkeypatch.setattr(framework.log, "warning", lambda text: lines.append(f"warning: {text}"))
+    monkeypatch.setattr(framework.log, "warning", lambda text, **fields: lines.append(f"warning: {text}"))
     return lines
 
 

@@ -13,6 +13,7 @@ import repro
 from repro.report.latex import escape
 from repro.report.writing import write_report
 from repro.store.folder import RunFolder
+from repro.store.pages import HASHES
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, resealed, run_cli, save, sets
 
 NASTY = (
@@ -166,7 +167,7 @@ def test_changed_code_is_named_in_every_format(cycle_run, tmp_path):
 def test_figures_from_a_run_and_from_its_archive(cycle_run, tmp_path):
     run_cli("archive", cycle_run, "-o", tmp_path / "a.zip")
     assert run_cli("compare", tmp_path / "a.zip", "--figures", tmp_path / "drawn").code == 0
-    names = {path.stem for path in (cycle_run / "figures").iterdir()}
+    names = {path.stem for path in (cycle_run / "figures").glob("*.svg")}
     assert names >= {"scores", "curves"}
     for name in names:
         svg = (cycle_run / f"figures/{name}.svg").read_bytes()
@@ -186,6 +187,7 @@ def test_the_papers_figures_and_that_only_ours_are_replaced(tokens_run, cycle_ru
     assert run_cli("compare", cycle_run, "--figures", tmp_path).code == 0
     assert (tmp_path / "attention.svg").read_text(encoding="utf-8").count("<image") == 3 * 3
     before = (tmp_path / "scores.svg").read_bytes()
+    (tmp_path / HASHES).unlink()  # so that repro has never drawn this file
     (tmp_path / "curves.pdf").write_text("mine")
     run_cli("compare", tokens_run, "--figures", tmp_path).refuses("curves.pdf", "left alone")
     assert (tmp_path / "curves.pdf").read_text() == "mine" and (
@@ -198,6 +200,7 @@ def test_a_report_spares_a_linked_folder_and_a_users_own_file(tokens_run, tmp_pa
     (run / "figures").rename(tmp_path / "mine")
     (run / "figures").symlink_to(tmp_path / "mine")
     (tmp_path / "mine/scores.svg").write_text("mine")
+    (run / HASHES).unlink()  # so that repro has never written this file
     (run / "claims.tex").write_text("mine")
     write_report(RunFolder(run))
     assert (tmp_path / "mine/scores.svg").read_text() == (run / "claims.tex").read_text() == "mine"

@@ -1,8 +1,11 @@
 """A name leads to exactly one file, and two names never to the same one: in a folder, a zip or a tar."""
 
+import bz2
 import gzip
 import hashlib
 import io
+import lzma
+import random
 import tarfile
 import zipfile
 
@@ -11,8 +14,9 @@ import pytest
 from repro.data.folder import DataFolder
 from repro.data.images import ImageFiles
 from repro.errors import InputError
+from repro.files import read_npz
 from repro.papers import load_recipe
-from tests.support import CASES, plan_of
+from tests.support import CASES, plan_of, run_cli
 
 FLICKR = "flickr30k-images"
 
@@ -155,6 +159,8 @@ TAR_DAMAGE = {  # each member takes a header and a block of data, 1,024 bytes in
     "cut between members": lambda raw: raw[:1024],
     "cut in a header": lambda raw: raw[:1100],
     "cut in a file": lambda raw: raw[:1538],
+    "a corrupt bzip2 stream": lambda raw: bz2.compress(raw)[:-8] + bytes(8),
+    "a corrupt xz stream": lambda raw: lzma.compress(raw)[:-8] + bytes(8),
     "a bad header under gzip": lambda raw: gzip.compress(raw[:1024] + b"x" + raw[1025:]),
     "cut in gzip's checksum": lambda raw: gzip.compress(raw)[:-6],
 }
@@ -169,3 +175,53 @@ def test_a_damaged_tar_is_not_taken_for_a_short_one(tmp_path, monkeypatch, damag
     with pytest.raises(InputError, match="damaged tar"):
         found(tmp_path, ["1.jpg"])
     assert not list(tmp_path.rglob("*.jpg"))
+
+
+def tar_of_noise(blocks, size=3000):
+    """The bytes of a tar file with two files, as `tar -b BLOCKS` pads it."""
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        for name in "1.jpg", "2.jpg":
+            member = tarfile.TarInfo(name)
+            member.size = size
+            archive.addfile(member, io.BytesIO(random.Random(name).randbytes(size // 2).hex().encode()))
+        end = archive.offset + 1024
+    return stream.getvalue()[:end] + bytes(-end % (512 * blocks))
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("blocks", [1, 126, 128, 1000, 4096])
+def test_a_tar_may_have_records_of_any_size(tmp_path, blocks, compress):
+    (tmp_path / "photos.tgz").write_bytes(compress(tar_of_noise(blocks)))
+    assert [len(text) for text in found(tmp_path, ["1.jpg", "2.jpg"])] == [3000, 3000]
+
+
+def test_zeros_from_within_a_file_on_are_no_padding(tmp_path):
+    raw = tar_of_noise(128)
+    (tmp_path / "photos.tar").write_bytes(raw[:1500].ljust(len(raw), b"\0"))
+    with pytest.raises(InputError, match="damaged tar"):
+        found(tmp_path, ["1.jpg"])
+
+
+def test_a_tar_whose_second_bzip2_block_is_corrupt_is_named(tmp_path):
+    raw = bz2.compress(tar_of_noise(20, size=90_000), compresslevel=1)
+    (tmp_path / "photos.tar.bz2").write_bytes(raw[:-2000] + bytes(100) + raw[-1900:])
+    with pytest.raises(InputError, match=r"photos\.tar\.bz2 is a damaged"):
+        found(tmp_path, ["1.jpg"])
+
+
+@pytest.mark.parametrize(
+    "method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+)
+def test_a_corrupt_member_of_a_zip_is_named(tmp_path, method):
+    path = tmp_path / "photos.zip"
+    with zipfile.ZipFile(path, "w", method) as archive:
+        archive.writestr("1.jpg", random.Random(0).randbytes(500).hex())
+        archive.writestr("bagit.txt", "")
+    raw = path.read_bytes()
+    path.write_bytes(raw[:45] + b"\xff" * 40 + raw[85:])
+    with pytest.raises(InputError, match=r"photos\.zip:1\.jpg: it is damaged"):
+        found(tmp_path, ["1.jpg"])
+    with pytest.raises(InputError, match=r"photos\.zip: 1\.jpg is damaged"):
+        read_npz(path, path, "")
+    assert "1.jpg is damaged" in run_cli("verify", path).err

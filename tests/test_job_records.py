@@ -182,7 +182,8 @@ def test_an_interrupted_extension_leaves_the_table(run, tokens_run, tmp_path):
     for path in mine:
         write_text(path, "mine")  # into a new file, as editors save
     assert "resuming after epoch" in again(run, *more).err and not list(run.glob("*exten*"))
-    assert [path.read_text() for path in mine] == ["mine"] * 2
+    kept = [*run.glob("claims.edited-*.tex"), mine[1]]
+    assert sorted(path.read_text() for path in kept) == ["a draft", "mine", "mine"]
     assert again(tmp_path / NAME, "--seeds", "2", *more).code == 0 and outcome(run) == outcome(
         tmp_path / NAME
     )

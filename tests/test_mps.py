@@ -19,8 +19,8 @@ pytestmark = pytest.mark.usefixtures("mps_control")
 @pytest.fixture
 def logged(monkeypatch):
     lines = []
-    monkeypatch.setattr(mps.log, "info", lines.append)
-    monkeypatch.setattr(mps.log, "warning", lambda text: lines.append(f"warning: {text}"))
+    monkeypatch.setattr(mps.log, "info", lambda text, extra: lines.append(text))
+    monkeypatch.setattr(mps.log, "warning", lambda text, extra: lines.append(f"warning: {text}"))
     return lines
 
 

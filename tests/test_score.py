@@ -1,5 +1,7 @@
 """`repro score` and `repro.score` on text as people have it: the right number, or a clear refusal."""
 
+import html
+import random
 import re
 import subprocess
 import sys
@@ -7,11 +9,14 @@ import unicodedata
 
 import numpy as np
 import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
 
 import repro
 from repro.data.corpus import SPLITS, Dataset
 from repro.data.scenes import scenes_folder
-from repro.metrics.cleaning import Texts, cleaned
+from repro.metrics import evaluate
+from repro.metrics.cleaning import Texts, clean, cleaned
 from repro.metrics.scoring import measure, scores
 from tests.support import CASES, load, run_cli
 
@@ -42,6 +47,17 @@ def cider(references, results, protocol="original", **options):
         ("markers-and-accents", "en-refs", "en-caps", "--protocol plain --tokenizer treebank"),
         ("rescoring-a-run", "refs", "results", "--tokenizer no-punctuation"),
         ("subword-pieces", "refs", "results_joined", "--protocol original"),
+        (
+            "named-tokenizer-full-stop",
+            "references",
+            "results",
+            "--lang fr --protocol plain --tokenizer whitespace",
+        ),
+        ("turkish-python-lower", "references", "results", "--lang tr"),
+        ("turkish-python-lower", "references", "results", "--lang az --protocol original"),
+        ("turkish-python-lower", "references", "results", "--protocol plain"),
+        ("quot-refused", "references", "results", ""),
+        ("quot-refused", "references", "results", "--tokenizer treebank"),
     ],
 )
 def test_the_same_words_get_a_perfect_score(case, references, results, options):
@@ -149,6 +165,140 @@ def test_raw_results_are_tokenised_as_the_references_are():
     assert cider(texts, map(str.lower, texts), tokenizer="treebank") == pytest.approx(10)
 
 
+WORDS = (
+    "A The Two a the dog's isn't Mr. St. U.K. B. no. etc. 5 1/2 1,5 . ... , ; ! \" (red) - t-shirt & &amp; "
+    "<unk> <ukn> Straße ΟΔΟΣ İki Irmak i\u0307ki e\u0301le\u0300ve 猫が います。 ki\u200bte ❤\ufe0f \n"
+)
+FIRST_WORDS = "A", "The", "a", "5"  # the PTB tokenizer reads an abbreviation by the word after it
+LAST_WORDS = "B.", "no.", "dog.", "<unk>"
+LANGUAGES = "en", "ja", "de", "tr"
+CHOICES = [
+    (language, protocol, tokenizer)
+    for protocol in ("coco", "original", "plain")
+    for number, tokenizer in enumerate(
+        [None, "none", "treebank", "tinysegmenter", "whitespace", "no-punctuation"]
+    )
+    for language in ([LANGUAGES[number % 4]] if protocol == "coco" else LANGUAGES)  # Java is slow to start
+]
+
+
+def odd_captions(seed, protocol):
+    """Each has four words of its own, without which CIDEr cannot reach 10."""
+    draw = random.Random(seed)
+    words = [word for word in WORDS.split(" ") if protocol == "coco" or word != "&amp;"]
+    return [
+        " ".join(
+            [
+                draw.choice(FIRST_WORDS),
+                *draw.choices(words, k=4),
+                f"k{n}a、 1{n} k{n}c、 2{n}",
+                draw.choice(LAST_WORDS),
+            ]
+        )
+        for n in range(40)
+    ]
+
+
+@pytest.mark.parametrize(("language", "protocol", "tokenizer"), CHOICES)
+def test_identical_text_is_perfect_and_no_caption_bears_on_another(
+    language, protocol, tokenizer, monkeypatch
+):
+    scored = []
+    monkeypatch.setattr(
+        evaluate, "measure", lambda sets, metrics: scored.extend(sets) or measure(sets, metrics)
+    )
+    options = {
+        "language": language,
+        "protocol": protocol,
+        "tokenizer": tokenizer,
+        "metrics": ["bleu4", "cider"],
+    }
+    captions = odd_captions(f"{language} {protocol} {tokenizer}", protocol)
+    for form in str, str.lower:
+        # Every other caption stays, among neighbours that are new, and perhaps look tokenised.
+        captions[1::2] = map(form, odd_captions(form.__name__, protocol)[1::2])
+        captions[::2] = map(str.lower, captions[::2])
+        side = dict(enumerate(captions))
+        perfect = repro.score(side, side, **options).scores
+        assert perfect == {"bleu4": pytest.approx(1), "cider": pytest.approx(10)}
+    first, second = scored
+    assert first.candidates[::2] == second.candidates[::2]
+    assert first.candidates[1::2] != second.candidates[1::2]
+
+
+@pytest.mark.parametrize(
+    ("results", "options"),
+    [
+        ("lower", "--tokenizer treebank --protocol plain"),
+        ("capital", "--tokenizer treebank --protocol plain"),
+        ("zero-width", "--protocol original"),
+    ],
+)
+def test_neither_a_capital_nor_an_invisible_character_changes_the_score(results, options):
+    found = score_case("one-capital", "references.json", f"{results}.json", *options.split())
+    assert found.json()["cider"] == pytest.approx(3.73, abs=0.005)
+
+
+@pytest.mark.parametrize("mark", "\u00ad\u200b\u200e\u200f\u202c\u2060\u2069\ufe0f\ufeff")
+def test_invisible_characters_are_dropped_in_scoring_and_in_training(mark):
+    marked = [f"{mark}{text[:4]}{mark}{text[4:]} {mark}" for text in TEXTS]
+    assert cider(TEXTS, marked) == cider(marked, TEXTS, "plain") == pytest.approx(10)
+    raw = {split: {"1": [f"e{mark}\u0301te{mark} {mark}"], "2": ["a"]} for split in SPLITS}
+    assert Dataset.tokenised("fr", raw, {}, "whitespace").training_captions()[0] == ["éte"]
+
+
+def test_invisible_characters_that_are_spelling_stay():
+    words = ["می\u200cروم", "क्\u200dष", "สุนัข", "วิ่ง"]
+    raw = {split: {"1": ["{} {} {}\u200b{}".format(*words)], "2": ["a"]} for split in SPLITS}
+    assert Dataset.tokenised("fa", raw, {}, "whitespace").training_captions()[0] == words
+
+
+def test_a_repeated_key_is_refused_unless_its_values_agree(tmp_path):
+    score_case("one-capital", "references.json", "repeated-key.json", *ORIGINAL).refuses(
+        "repeated-key.json", "'caption'", "a man on a horse."
+    )
+    text = (CASES / "one-capital/references.json").read_text()
+    path = tmp_path / "references.json"
+    path.write_text(text.replace('"image_id": 3,', '"image_id": 3, "image_id": 3,'))
+    assert score_case("one-capital", path, "lower.json", *ORIGINAL).code == 0
+    path.write_text(text.replace('"image_id": 3,', '"image_id": 2, "image_id": 3,'))
+    score_case("one-capital", path, "lower.json", *ORIGINAL).refuses("references.json", "'image_id'")
+
+
+def test_as_is_keeps_empty_references_as_the_toolkit_does():
+    found = score_case("as-is-empty-reference", "references.json", "results.json", "--as-is").json()
+    assert (found["cider"], found["skipped_references"]) == (pytest.approx(4.909, abs=5e-4), 0)
+
+    references = {0: ["a red kite above the beach", ""], 1: [""], 2: TEXTS}
+    results = {0: ["a kite"], 1: ["two goats"], 2: TEXTS[1:]}
+    theirs = (
+        Bleu(4).compute_score(references, results, verbose=0)[0],
+        Cider().compute_score(references, results)[0],
+    )
+    ours = repro.score(references, results, protocol="original", as_is=True).scores
+    assert list(ours.values()) == pytest.approx([*theirs[0], theirs[1]])
+
+
+def test_entities_pass_under_coco_if_the_ptb_tokenizer_reads_them():
+    escaped = [
+        f"the dog&{name};s toy" for name in ("amp", "apos", "quot", "lt", "gt", "nbsp", "mdash", "ndash")
+    ]
+    assert all(map(evaluate.PTB_ENTITIES.search, escaped))
+    tokens = clean([*escaped, *map(html.unescape, escaped)], "coco")
+    assert tokens[: len(escaped)] == tokens[len(escaped) :]
+    for entity, protocol in ("&#39;", "coco"), ("&amp;quot;", "coco"), ("&quot;", "plain"):
+        with pytest.raises(repro.InputError, match="XML entities"):
+            cider(TEXTS, [f"{text} {entity}" for text in TEXTS], protocol)
+
+
+def test_the_marks_of_an_emoji_are_no_letters():
+    found = score_case("emoji-selector-refused", "references.json", "results.json")
+    assert (found.json()["cider"], found.err) == (pytest.approx(9.6139, abs=5e-5), "")
+    assert cider(
+        [f"{text} 1" for text in TEXTS], [f"{text} 1\ufe0f\u20e3" for text in TEXTS], "coco"
+    ) == pytest.approx(10)
+
+
 def test_turkish_capitals_keep_their_dots():
     references = ["iki inek su içiyor", "ırmak boyunca koşan köpek"]
     results = ["İki inek su içiyor", "Irmak boyunca koşan köpek"]
@@ -225,10 +375,11 @@ def test_a_runs_tokens_are_not_tokenised_again(tokenizer, protocol):
     raw = {split: {str(number): [text] for number, text in enumerate(captions)} for split in SPLITS}
     data = Dataset.tokenised("en", raw, {}, tokenizer)
     words = ["<ukn>", *(word for caption in data.training_captions() for word in caption if word.isascii())]
-    random = np.random.default_rng(0)
-    results = [" ".join(random.choice(words, 30)) for _ in captions]
+    generator = np.random.default_rng(0)
+    results = [" ".join(generator.choice(words, 30)) for _ in captions]
     (statistics,) = measure(cleaned([Texts(data.references("test"), results)], protocol), ["cider"])
-    assert cider(captions, results, protocol, tokenizer=tokenizer) == scores(statistics, ["cider"])["cider"]
+    found = cider(captions, results, protocol, tokenizer=tokenizer, tokenized=True)
+    assert found == scores(statistics, ["cider"])["cider"]
 
 
 @pytest.mark.parametrize("language", ["en", "jp"])
@@ -240,7 +391,8 @@ def test_the_flags_of_a_runs_signature_give_its_number(language, tokens_run):
     references = scenes_folder(80) / f"scenes_{language}.json"
     results = tokens_run / f"rows/{language}/seed-0/test.{language}.json"
     run_cli("score", references, results, *flags).refuses("has no result", "--subset")
-    found = run_cli("score", references, results, *flags, "--subset").json()
+    found = run_cli("score", references, results, *flags, "--subset", "--tokenized").json()
+    assert found["signature"].endswith("|text:tokenized")
     assert found["images"] == 12
     assert found["bleu1"] == cell["by_seed"][0] > 0
 

@@ -49,6 +49,20 @@ def test_a_run_with_an_earlier_tokenizer_version_keeps_its_tokens(tmp_path, monk
         assert tokenizer in load(run / "rows/en/seed-0/statistics.en.json")["signature"]
 
 
+def test_a_run_of_version_2_keeps_its_invisible_characters(tmp_path, monkeypatch):
+    data = shutil.copytree(scenes_folder(80), tmp_path / "data")
+    path = data / "scenes_en.json"
+    path.write_text(path.read_text().replace(" lies", r" li\u200bes"))
+    command = "run", *TINY_TOKENS, *sets("data.scenes=0"), "--rows", "en", "--data", data, "--out"
+    with monkeypatch.context() as patch:
+        patch.setattr(plan, "LATEST_TOKENIZERS", 2)
+        assert run_cli(*command, tmp_path / "old", *sets("train.epochs=1")).code == 0
+    for out, word in ("old", "li\u200bes"), ("new", "lies"):
+        assert run_cli(*command, tmp_path / out).code == 0
+        model = load_model(tmp_path / out / "artificial-tokens-demo/rows/en/seed-0/model.npz", Backend(CPU))
+        assert word in model.captioner.vocabularies["words"].words
+
+
 def test_the_token_cache_follows_an_edited_tokenizer(monkeypatch):
     monkeypatch.setattr(tokenizers, "WORTH_CACHING", 1)
     assert tokenizers.tokenize_all(["A dog."], "treebank") == [["a", "dog"]]

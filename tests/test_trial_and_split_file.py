@@ -50,7 +50,7 @@ def test_a_new_trial_is_checked_first_and_deletes_only_what_repro_wrote(tmp_path
     assert run_cli(*trial, *sets("data.scenes=0"), "--data", tmp_path / "mistyped").code == 2
     assert outcome(run) == before
     assert run_cli(*trial, "--rows", "en").code == 0
-    assert [path.read_text() for path in notes] == ["mine"] * 4
+    assert [path.read_text() for path in (*run.glob("*.edited-*"), *notes[1:])] == ["mine"] * 4
     assert list(run.glob("rows/jp/seed-0/*")) == notes[-1:]
 
 
@@ -108,6 +108,13 @@ def test_a_file_beside_the_recipe_chooses_every_data_sets_images(tmp_path, paper
 def test_a_wrong_split_file_is_refused(tmp_path, document, phrase):
     with pytest.raises(InputError, match=phrase):
         splits_of("cycle-attn", tmp_path, document)
+
+
+@pytest.mark.parametrize(("paper", "says_so"), [("cycle-attn", True), ("artificial-tokens", False)])
+def test_ids_of_multi30ks_later_test_sets_are_not_blamed(tmp_path, paper, says_so):
+    with pytest.raises(InputError, match="image 4567890123, in test") as caught:
+        splits_of(paper, tmp_path, LISTS | {"test": [3, 4567890123]})
+    assert ("train, val or test_2016, which are the only sets" in str(caught.value)) == says_so
 
 
 def test_a_job_that_runs_out_of_gpu_memory_goes_on_with_streamed_features(cycle_run, tmp_path, monkeypatch):

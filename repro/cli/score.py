@@ -16,8 +16,12 @@ def add_options(parser: ArgumentParser) -> None:
     add(
         "--tokenizer",
         metavar="T",
-        help="treebank, tinysegmenter, whitespace, no-punctuation or none. To get a run's own score, give "
-        "the one that its signature names",
+        help="treebank, tinysegmenter, whitespace, no-punctuation or none",
+    )
+    add(
+        "--tokenized",
+        action="store_true",
+        help="the results are the tokenizer's output already, as a run's own captions are",
     )
     add("--metrics", type=names, metavar="A,B", help="default: BLEU and CIDEr, and under coco METEOR")
     add("--subset", action="store_true", help="score only the images that have a result")
@@ -34,6 +38,7 @@ def main(arguments: Namespace) -> int:
         tokenizer=arguments.tokenizer,
         metrics=arguments.metrics,
         subset=arguments.subset,
+        tokenized=arguments.tokenized,
         as_is=arguments.as_is,
     )
     details = result._asdict()

@@ -123,7 +123,8 @@ def _completeness(results: Results) -> str:
     jobs = results.jobs
     if lacking := [folder.label for folder in jobs if not results.summary(folder)]:
         return f"INCOMPLETE: {len(lacking)} of {len(jobs)} jobs have not finished, such as {lacking[0]}"
-    if any(folder.is_row and not any(folder.path.glob("statistics.*.json")) for folder in jobs):
+    scored = {(name, seed) for (name, _), measured in results.measured.items() for seed in measured.seeds}
+    if any(folder.is_row and (folder.name, folder.seed) not in scored for folder in jobs):
         return "INCOMPLETE: some jobs have not been scored"
     return f"all {len(jobs)} jobs have finished"
 

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import TypeVar
 
 from repro.data.text_checks import refuse_unless_words
-from repro.data.tokenizers import normalise, tokenize_all
+from repro.data.tokenizers import LATEST_TOKENIZERS, TokenizerVersion, normalise, tokenize_all
 from repro.errors import InputError
 from repro.files import value_digest
 
@@ -70,13 +70,18 @@ class Dataset:
 
     @classmethod
     def tokenised(
-        cls, language: str, raw: RawSplits, ids: Mapping[str, ImageId], tokenizer: str
+        cls,
+        language: str,
+        raw: RawSplits,
+        ids: Mapping[str, ImageId],
+        tokenizer: str,
+        tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS,
     ) -> "Dataset":
         """Tokenise raw captions. Those that are not plain words are refused, and empty ones skipped."""
         places = [
             (split, name, text) for split in SPLITS for name, texts in raw[split].items() for text in texts
         ]
-        captions = [normalise(text, language) for *_, text in places]
+        captions = [normalise(text, language, tokenizer_version) for *_, text in places]
         advice = f'set text.tokenizers.{language} = "tinysegmenter"'
         refuse_unless_words(captions, f"{language} captions", tokenizer, advice)
         tokenised = tokenize_all(captions, tokenizer)

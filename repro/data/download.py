@@ -19,7 +19,7 @@ from repro.data.pixels import decode_image
 from repro.errors import InputError
 from repro.files import configs_folder, file_digest
 from repro.processes import thread_pool
-from repro.progress import log, progress_bar
+from repro.progress import log, progress_bar, published_as
 from repro.recipe import read_toml
 from repro.records import Record, validated
 
@@ -238,7 +238,10 @@ class Downloader:
                     raise InputError(f"{outage} ({len(retry.history) + 1} tries)") from outage
                 if len(retry.history) == 3 and str(outage) not in self._warned:
                     self._warned.add(str(outage))
-                    log.warning(f"{download.target.name}: {outage}. Trying again")
+                    log.warning(
+                        f"{download.target.name}: {outage}. Trying again",
+                        extra=published_as("a download failed, and is tried again"),
+                    )
                 self._stop.wait(max(retry.get_backoff_time(), outage.retry_after))
         return False
 

@@ -1,14 +1,12 @@
 """Finds files in the user's data folder, in their usual layouts and inside zips and tar files."""
 
 import gzip
-import lzma
 import os
 import re
 import shutil
 import tarfile
 import threading
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,8 +17,18 @@ from typing import Any
 
 from filelock import FileLock
 
-from repro.errors import InputError
-from repro.files import MAX_TEXT_BYTES, cache_folder, decode, free_disk, read_limited, value_digest
+from repro.errors import InputError, reason
+from repro.files import (
+    BAD_STREAM,
+    BAD_ZIP,
+    MAX_TEXT_BYTES,
+    cache_folder,
+    decode,
+    free_disk,
+    is_damage,
+    read_limited,
+    value_digest,
+)
 from repro.progress import log, size_text
 
 # Folders under the data folder in which people keep these data sets.
@@ -28,6 +36,7 @@ USUAL_PARENTS = ("", "annotations", "images", "coco", "coco/annotations", "coco/
 NO_IMAGE = re.compile(r"(^|/)(\.|__MACOSX/)|\.(part|unverified)$")
 KAGGLE_NAMES = {"flickr30k-images": ["flickr30k/Images"]}
 TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
+MAX_TAR_BLOCKS = 32_768  # in a record, as `tar -b` sets it. tar's default is 20
 GZIP_MAGIC = b"\x1f\x8b"
 # Python 3.12.0 to 3.12.8, 3.13.0 and 3.13.1 lose their place when threads share a ZipFile.
 _ZIP_LOCK = threading.RLock()
@@ -49,7 +58,7 @@ def _open_zip(path: Path) -> zipfile.ZipFile:
     """Open a zip, and keep it open: reading the directory of train2014.zip takes a second."""
     try:
         return _cached_zip(path, _version(path))
-    except (zipfile.BadZipFile, OSError) as error:
+    except BAD_ZIP as error:
         raise InputError(f"{path} is not a whole zip file ({error}). Delete it, and get it again.") from error
 
 
@@ -83,11 +92,30 @@ class Entry:
             with self._open() as stream:
                 plain: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == GZIP_MAGIC else stream
                 return read_limited(plain, self, limit)
-        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"cannot read {self}: {error}. Check the file, or get it again.") from error
+        except RuntimeError as error:  # a password, or a compression that Python lacks
+            raise InputError(f"cannot read {self}: {error}. Unpack the zip.") from error
+        except BAD_ZIP as error:
+            if isinstance(error, OSError) and not is_damage(error):
+                raise InputError(f"cannot read {self}: {reason(error)}. Check the file.") from error
+            raise InputError(f"cannot read {self}: it is damaged ({error}). Get it again.") from error
 
     def text(self) -> str:
         return decode(self.read(MAX_TEXT_BYTES), self)
+
+
+def _is_tar_padding(archive: Any, zeros: int) -> bool:
+    """Whether tar wrote this many zeros at the end. An unfinished download may have them too.
+
+    tar writes two blocks of them after the last file, and then fills the record.
+    """
+    if zeros <= 2 * tarfile.RECORDSIZE:
+        return True
+    sizes = (blocks * tarfile.BLOCKSIZE for blocks in range(1, MAX_TAR_BLOCKS + 1))
+    marker = 2 * tarfile.BLOCKSIZE
+    if not any(-(archive.offset + marker) % size == zeros - marker for size in sizes):
+        return False
+    archive.fileobj.seek(max(0, archive.offset - marker))
+    return any(archive.fileobj.read(marker))  # or else they began within the last file
 
 
 def _check_end_of_tar(archive: Any) -> None:
@@ -100,7 +128,7 @@ def _check_end_of_tar(archive: Any) -> None:
         length += len(block)
     if length < tarfile.BLOCKSIZE:
         raise tarfile.ReadError("it is cut short")
-    if length > 2 * tarfile.RECORDSIZE:  # more than tar pads with, as an unfinished download leaves it
+    if not _is_tar_padding(archive, length):
         raise tarfile.ReadError(f"it has nothing but zeros from byte {archive.offset:,} on")
 
 
@@ -118,7 +146,9 @@ def _extract_tar(path: Path, folder: Path) -> None:
             _check_end_of_tar(archive)
     except tarfile.FilterError as error:
         raise InputError(f"{path} is refused: {error}. Give a folder of the images.") from error
-    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+    except (tarfile.TarError, *BAD_STREAM) as error:
+        if not is_damage(error):
+            raise
         raise InputError(f"{path} is a damaged tar file ({error}). Get it again.") from error
 
 

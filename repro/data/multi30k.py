@@ -8,10 +8,12 @@ from pathlib import PurePosixPath
 from repro.data.corpus import SPLITS, Dataset, ImageId, RawSplits, caption_problem, image_id
 from repro.data.folder import DataFolder, Entry
 from repro.data.selection import Selection
+from repro.data.tokenizers import LATEST_TOKENIZERS, TokenizerVersion
 from repro.errors import InputError, refuse_any
 
 # What git, GitHub's zip and its other downloads call the publisher's repository.
 CLONE_NAMES = ("dataset", "dataset-master", "multi30k-dataset")
+SETS_READ = "Multi30K's train, val or test_2016, which are the only sets of it that repro reads"
 
 
 def file_names(task: int, language: str, split: str) -> tuple[str, list[str]]:
@@ -101,11 +103,17 @@ def _ids(names: Sequence[str]) -> dict[str, ImageId]:
 
 
 def multi30k_dataset(
-    raw: RawSplits, key: str, language: str, tokenizer: str, selection: Selection
+    raw: RawSplits,
+    key: str,
+    language: str,
+    tokenizer: str,
+    selection: Selection,
+    tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS,
 ) -> Dataset:
     """Select and tokenise the images of one task and language."""
     captions = {name: texts for split in SPLITS for name, texts in raw[split].items()}
     ids = _ids(list(captions))
-    names = selection.splits(key, ids, lambda: {split: selection.there(raw[split]) for split in SPLITS})
+    published = {split: selection.there(raw[split]) for split in SPLITS}
+    names = selection.splits(key, ids, lambda: published, SETS_READ)
     chosen = {split: {name: captions[name] for name in names[split]} for split in SPLITS}
-    return Dataset.tokenised(language, chosen, ids, tokenizer)
+    return Dataset.tokenised(language, chosen, ids, tokenizer, tokenizer_version)

@@ -62,14 +62,14 @@ class SplitFile:
                 raise InputError(f'{self.entry} has no lists for "{key}", and the others differ. Add them.')
         return agreed
 
-    def names(self, key: str, ids: Mapping[str, ImageId]) -> Names:
+    def names(self, key: str, ids: Mapping[str, ImageId], source: str) -> Names:
         """Return the names of each split's images, in the file's order."""
         name_of = {id: name for name, id in ids.items()}
         split_of = self._of(key)
         refuse_any(
             [f"image {id}, in {split}" for id, split in split_of.items() if id not in name_of],
-            f"{self.entry} lists images that have no {key} captions",
-            "List images by their ids, not their file names, and only those that the caption files have.",
+            f"{self.entry} lists images that have no {key} captions in {source}",
+            "List only images that are there, by their ids and not their file names.",
         )
         return {split: [name_of[id] for id in split_of if split_of[id] == split] for split in SPLITS}
 
@@ -84,10 +84,17 @@ class Selection:
         """Keep the names of the images that are present."""
         return [name for name in names if self.present is None or name in self.present]
 
-    def splits(self, key: str, ids: Mapping[str, ImageId], own: Callable[[], Names]) -> Names:
-        """Choose each split's images. `ids` has all with captions, and `own` gives the recipe's own split."""
+    def splits(
+        self,
+        key: str,
+        ids: Mapping[str, ImageId],
+        own: Callable[[], Names],
+        source: str = "the caption files",
+    ) -> Names:
+        """Choose each split's images. `ids` has all in `source`, and `own` gives the recipe's own split."""
         if self.file:
-            names = {split: self.there(listed) for split, listed in self.file.names(key, ids).items()}
+            listed = self.file.names(key, ids, source)
+            names = {split: self.there(listed[split]) for split in SPLITS}
         else:
             names = own()
         if self.trial:

@@ -19,7 +19,7 @@ _TAG = r"_+\w+|\w+_|(?-i:[a-z]+_[A-Z]\w+|PAD)|>>\w+<<|\[unused\d+\]|[<⟨](?!unk
 _FIRST = rf"(?:xx)?(?:sos|bos|cls)|start(?:cap\w*)?|begin(?:seq)?|ssss|{_TAG}"
 _LAST = rf"(?:xx)?(?:eos|sep)|end(?:cap\w*)?|eeee|pad pad|{_TAG}"
 _UNSPACED_CJK = "\u3041-\u309f\u3400-\u9fff"  # hiragana and Han. One word in katakana can be long
-_UNSPACED_OTHER = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese and Khmer
+UNSPACED_OTHER = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese and Khmer
 
 
 class Artefact(NamedTuple):
@@ -50,7 +50,7 @@ ENTITIES = Artefact(
     "Undo the escaping, as Moses' detokenizer does",
 )
 UNSEGMENTED = re.compile(
-    rf"[{_UNSPACED_CJK}]{{8}}|[{_UNSPACED_OTHER}]{{20}}|^(?=\S+$).*[{_UNSPACED_CJK}{_UNSPACED_OTHER}]{{3}}"
+    rf"[{_UNSPACED_CJK}]{{8}}|[{UNSPACED_OTHER}]{{20}}|^(?=\S+$).*[{_UNSPACED_CJK}{UNSPACED_OTHER}]{{3}}"
 )
 MOST_UNSEGMENTED = 0.2  # of the captions
 

@@ -1,5 +1,6 @@
 """From a caption to its training tokens."""
 
+import re
 import tomllib
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from repro.data.languages import as_in_2017, main_language
+from repro.data.text_checks import UNSPACED_OTHER
 from repro.errors import InputError
 from repro.files import cache_folder, file_digest, value_digest, write_json
 from repro.records import read_record
@@ -22,8 +24,14 @@ PUNKT_ENGLISH = Path(__file__).with_name("punkt_english.toml")
 ABBREVIATIONS_OF_VERSION_1 = (
     "a.m ave co corp dr ft inc jr lt mr mrs ms mt n.y p.m prof sr st u.k u.s u.s.a vs"
 )
-TokenizerVersion = Literal[1, 2]
-LATEST_TOKENIZERS: TokenizerVersion = 2
+TokenizerVersion = Literal[1, 2, 3]
+LATEST_TOKENIZERS: TokenizerVersion = 3
+# Soft hyphens, zero-width spaces, marks of direction, variation selectors, byte-order marks and tags. The
+# joiners U+200C and U+200D are spelling in Persian and Indic scripts, as are Mongolian's own selectors.
+INVISIBLE = re.compile(
+    "[\u00ad\u034f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef]"
+)
+INVISIBLE_WORD_BREAK = re.compile(f"(?<=[{UNSPACED_OTHER}])\u200b+(?=[{UNSPACED_OTHER}])")
 # TinySegmenter tries its overlapping character classes in dictionary order. This was Python 2's:
 # digit, katakana, kanji numeral, hiragana, kanji, Latin.
 CLASS_ORDER_2017 = "NKMIHA"
@@ -31,8 +39,11 @@ WORTH_CACHING = 20_000
 SAMPLED = 200  # captions whose tokens are in the cache's key, to show what the tokenizer does today
 
 
-def normalise(caption: str, language: str) -> str:
-    """Prepare a caption for any tokenizer: compose its accents, and keep its lines' words apart."""
+def normalise(caption: str, language: str, tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS) -> str:
+    """Prepare a caption for any tokenizer: drop what is invisible, compose accents, and keep lines apart."""
+    if tokenizer_version > 2:
+        caption = INVISIBLE.sub("", INVISIBLE_WORD_BREAK.sub(" ", caption))
+        caption = caption.replace("i\u0307", "İ")  # what Python and Java lower İ to; now both are read alike
     text = unicodedata.normalize("NFC", caption)
     if main_language(language) in ("tr", "az"):  # where lower() would pair these letters wrongly
         text = text.replace("İ", "i").replace("I", "ı")

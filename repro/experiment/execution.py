@@ -14,8 +14,10 @@ from repro.experiment.plan import Plan
 from repro.files import printable
 from repro.papers.base import Job
 from repro.processes import blas_threads
-from repro.progress import console, is_worth_a_line, log, progress_bar
+from repro.progress import PUBLIC, console, is_worth_a_line, log, progress_bar, published_as
+from repro.store.events import failure_kind
 from repro.store.provenance import usable_cores
+from repro.store.working import describe_error
 from repro.training.loop import describe_epoch
 
 TAIL_LINES = 20
@@ -47,7 +49,7 @@ class Execution:
 
 def note_failure(failures: Failures, job: Job, cause: str) -> None:
     failures[str(job)] = cause
-    log.warning(f"{job} failed: {cause}")
+    log.warning(f"{job} failed: {cause}", extra=published_as(f"{job} failed: {failure_kind(cause)}"))
 
 
 def blocked(failures: Failures, job: Job) -> bool:
@@ -70,6 +72,9 @@ def run_in_process(plan: Plan, jobs: Sequence[Job], backend: Backend) -> Failure
             note_failure(failures, job, f"{error}, so it has diverged; the last good checkpoint is kept")
         except InputError as error:
             note_failure(failures, job, str(error))
+        except Exception as error:  # it ends the command, whose last line names no job
+            log.debug(f"{job} failed: {failure_kind(describe_error(error))}", extra=PUBLIC)
+            raise
     return failures
 
 
@@ -108,6 +113,7 @@ def watching(plan: Plan, jobs: Sequence[Job]) -> Iterator[Callable[[], None]]:
                 at_work.remove(job)
                 console.print(describe_end(job, summary))
                 if summary.self_check and not summary.self_check.passed:  # its own warning went to its log
-                    log.warning(f"{job} ran with --ops stock: {summary.self_check.detail}")
+                    stock = f"{job} ran with --ops stock"
+                    log.warning(f"{stock}: {summary.self_check.detail}", extra=published_as(stock))
 
         yield look

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from repro.backend import Backend
-from repro.data.corpus import Dataset
 from repro.data.pixels import decode_image, square
 from repro.experiment.plan import Plan
 from repro.files import write_json
 from repro.framework import Array
 from repro.papers.base import Job
 from repro.papers.model_file import load_model
-from repro.store.figures import AttentionExample, Figures, Sample, SampleCaption, jpeg_text
+from repro.report.writing import caption_samples
+from repro.store.figures import AttentionExample, Figures, Sample, jpeg_text
 from repro.store.folder import public_name
 from repro.store.records import FORMAT
 from repro.training.captions import Captioner
 from repro.vision.extraction import Extractor, decode_input
 
-SAMPLES = 4
 SIDE = 224
 
 
@@ -32,25 +29,18 @@ def _thumbnail(plan: Plan, name: str) -> str | None:
 
 
 def _samples(plan: Plan, jobs: Sequence[Job]) -> list[Sample]:
-    """Pick some images of each distinct test set, with the captions of every job that was tested on it."""
-    groups: dict[frozenset[str], list[tuple[str, Dataset, dict[str, str]]]] = {}
-    for job in jobs:
-        for language, key in job.tests.items():
-            data = plan.corpus.datasets[key]
-            captions = dict(zip(data.images("test"), plan.folder(job).captions(language), strict=True))
-            groups.setdefault(frozenset(captions), []).append((job.name, data, captions))
-    return [
-        Sample(
-            image_id=rows[0][1].ids[name],
-            thumbnail=_thumbnail(plan, name),
-            captions=[
-                SampleCaption(row=row, language=d.language, text=texts[name]) for row, d, texts in rows
-            ],
-            references={d.language: " ".join(d.splits["test"][name][0]) for _, d, _ in rows},
-        )
-        for names, rows in groups.items()
-        for name in np.random.default_rng(0).permutation(sorted(names))[:SAMPLES].tolist()
-    ]
+    """Add its photograph to each sample, and a reference in each of its captions' languages."""
+    tests = {job.name: job.tests for job in jobs}
+    samples = caption_samples(map(plan.folder, jobs))
+    for sample in samples:
+        references = {}
+        for caption in sample.captions:
+            data = plan.corpus.datasets[tests[caption.row][caption.language]]
+            name = data.images("test")[data.image_ids("test").index(sample.image_id)]
+            references[caption.language] = " ".join(data.splits["test"][name][0])
+        sample.references = references
+        sample.thumbnail = _thumbnail(plan, name)
+    return samples
 
 
 def _attention(plan: Plan, jobs: Sequence[Job], backend: Backend) -> list[AttentionExample]:

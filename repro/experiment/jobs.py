@@ -15,7 +15,7 @@ from repro.models.parameters import parameter_arrays
 from repro.papers import new_task
 from repro.papers.base import Job
 from repro.papers.model_file import load_model, save_model
-from repro.progress import is_worth_a_line, log
+from repro.progress import PUBLIC, is_worth_a_line, log
 from repro.settings import setting
 from repro.store.folder import JobFolder
 from repro.store.provenance import conditions
@@ -60,11 +60,11 @@ def describe_end(job: Job, summary: JobSummary) -> str:
     return f"{job}: finished, with epoch {summary.selected_epoch} of {summary.epochs_run} selected"
 
 
-def _set_aside(folder: JobFolder, name: str) -> None:
+def _set_aside(folder: JobFolder, job: Job, name: str) -> None:
     """Move the job's files into a subfolder: the summary first and the record last, in case of a kill."""
     (folder.path / name).mkdir(exist_ok=True)
     for path in dict.fromkeys(
-        [folder.summary_file, *folder.outputs(), folder.checkpoint, folder.record_file]
+        [folder.summary_file, *folder.outputs(job.tests), folder.checkpoint, folder.record_file]
     ):
         if path.exists():
             path.replace(folder.path / name / path.name)
@@ -98,8 +98,10 @@ def _begin(plan: Plan, job: Job, attempt: JobAttempt) -> JobRecord:
         if folder.summary() and not plan.run.is_extension:
             raise InputError(f"{folder.label} was finished on another {before.needs} model. Move it away.")
         aside = f"replaced-{before.builds_on[:8]}"
-        log.warning(f"{job}: {before.needs} has changed, so it starts anew; see {folder.label}/{aside}")
-        _set_aside(folder, aside)
+        log.warning(
+            f"{job}: {before.needs} has changed, so it starts anew; see {folder.label}/{aside}", extra=PUBLIC
+        )
+        _set_aside(folder, job, aside)
         before = None
     for stale in folder.summary_file, *map(folder.statistics_file, job.tests):
         stale.unlink(missing_ok=True)
@@ -202,7 +204,7 @@ def _train_and_caption(plan: Plan, job: Job, features: FeatureTable) -> None:
         ops=backend.ops,
         self_check=backend.self_check,
     )
-    record.outputs = {path.name: file_digest(path) for path in folder.outputs()}
+    record.outputs = {path.name: file_digest(path) for path in folder.outputs(job.tests)}
     record.attempts[-1].seconds = round(time.monotonic() - began, 2)
     folder.save(record)
     folder.write_output(folder.summary_file, summary)
@@ -219,6 +221,6 @@ def run_job(plan: Plan, job: Job, features: FeatureTable) -> None:
         except MemoryError:
             if not features.leave_the_device():
                 raise
-        log.warning(f"{job}: the GPU's memory ran out. Going on with streamed features")
+        log.warning(f"{job}: the GPU's memory ran out. Going on with streamed features", extra=PUBLIC)
         features.device.give_back_memory()
         return _train_and_caption(plan, job, features)

@@ -27,7 +27,8 @@ from repro.experiment.worker import DEVICE_FAILED, worker_arguments
 from repro.framework import CPU, Device, DeviceError, cuda, gpus_for, open_gpu
 from repro.papers.base import Job
 from repro.processes import die_with_parent
-from repro.progress import log
+from repro.progress import PUBLIC, log, published_as
+from repro.store.events import failure_kind
 
 WORKER = [sys.executable, "-P", "-m", "repro.experiment.worker"]
 PROBE = [sys.executable, "-P", "-m", "repro.experiment.local"]
@@ -59,7 +60,9 @@ def _free_bytes(gpu: int) -> int | None:
     try:
         return _probe_in_child(gpu)
     except DeviceError as error:
-        log.warning(f"no worker can use gpu:{gpu}. {error}.")
+        log.warning(
+            f"no worker can use gpu:{gpu}. {error}.", extra=published_as(f"no worker can use gpu:{gpu}")
+        )
         return None
 
 
@@ -141,10 +144,9 @@ def run_in_workers(plan: Plan, jobs: Sequence[Job], backend: Backend, execution:
             for process in [process for process in running if process.poll() is not None]:
                 job, device = running.pop(process)
                 if process.returncode == DEVICE_FAILED and device != CPU:
-                    log.warning(
-                        f"{job} waits for another worker, and {device} runs one job fewer at a time: "
-                        f"{failure_in(_log_of(plan, job))}"
-                    )
+                    waits = f"{job} waits for another worker, and {device} runs one job fewer at a time"
+                    cause = failure_in(_log_of(plan, job))
+                    log.warning(f"{waits}: {cause}", extra=published_as(f"{waits}: {failure_kind(cause)}"))
                     waiting.insert(0, job)
                     continue
                 idle.append(device)
@@ -155,7 +157,10 @@ def run_in_workers(plan: Plan, jobs: Sequence[Job], backend: Backend, execution:
                     note_failure(failures, job, cause)
             look()
     if waiting:
-        log.warning(f"no worker is left, so this process runs the jobs on {backend.device}, one at a time")
+        log.warning(
+            f"no worker is left, so this process runs the jobs on {backend.device}, one at a time",
+            extra=PUBLIC,
+        )
         failures |= run_in_process(plan, waiting, backend)
     return failures
 

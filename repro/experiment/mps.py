@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from repro.framework import DeviceError, cuda
-from repro.progress import log
+from repro.progress import PUBLIC, log, published_as
 
 CONTROL = "nvidia-cuda-mps-control"
 DEFAULT_PIPES = Path("/tmp/nvidia-mps")
@@ -84,11 +84,12 @@ def sharing(jobs_on_a_card: int, open_gpus: Callable[[Environment], object]) -> 
         if jobs_on_a_card > 2:
             jobs = f"{jobs_on_a_card} jobs share a GPU"
             if "CUDA_MPS_PIPE_DIRECTORY" in environment or (DEFAULT_PIPES / "control").exists():
-                log.info(f"{jobs}, and MPS is set up already")
+                log.info(f"{jobs}, and MPS is set up already", extra=PUBLIC)
             else:
                 try:
                     environment = stack.enter_context(_daemon(open_gpus))
-                    log.info(f"{jobs}, under an MPS daemon of this run's own")
+                    log.info(f"{jobs}, under an MPS daemon of this run's own", extra=PUBLIC)
                 except (DeviceError, OSError, subprocess.TimeoutExpired) as error:
-                    log.warning(f"{jobs} without NVIDIA's MPS, which would be faster: {error}.")
+                    without = f"{jobs} without NVIDIA's MPS, which would be faster"
+                    log.warning(f"{without}: {error}.", extra=published_as(without))
         yield environment

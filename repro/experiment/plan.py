@@ -75,7 +75,8 @@ class Experiment:
             tokenizers[language] = tokenizer_name(setting, self.tokenizer_version)
         listed = SplitFile(folder.require(recipe.split.file)) if recipe.split.file else None
         selection = Selection(images if recipe.data.images == "present" else None, listed, self.trial)
-        corpus = self.paper.read(recipe, self.dataset_keys, CorpusSource(folder, selection, tokenizers))
+        source = CorpusSource(folder, selection, tokenizers, self.tokenizer_version)
+        corpus = self.paper.read(recipe, self.dataset_keys, source)
         for key, data in corpus.datasets.items():
             if data.skipped:
                 corpus.notes.append(f"{key}: {data.skipped:,} captions are empty after cleaning, and skipped")

@@ -19,7 +19,7 @@ from repro.metrics.cleaning import check_datasets
 from repro.metrics.java import check_java
 from repro.metrics.scoring import needs_java
 from repro.papers.base import Corpus
-from repro.progress import log, size_text
+from repro.progress import PUBLIC, log, published_as, size_text
 from repro.report.formats import section_as_text
 from repro.report.layout import data_checks
 from repro.store.extension import extension_of
@@ -35,7 +35,10 @@ SECONDS_WATCHED = 0.25
 
 @dataclass
 class Checks:
-    """Takes the results of checks. A run logs them and refuses those that fail, and `doctor` prints all."""
+    """Takes the results of checks. A run logs them and refuses those that fail, and `doctor` prints all.
+
+    An archive's log has those that pass, so their text must name no path.
+    """
 
     prints: bool = False
     scope: str = ""  # goes before each topic
@@ -48,7 +51,7 @@ class Checks:
         if self.prints:
             print(f"{'ok' if ok else 'FAILED':6}  " + line.replace("\n", "\n" + " " * 8))
         elif ok:
-            log.info(line)
+            log.info(line, extra=published_as(f"check, {topic}: {text}"))
 
     def run(self, topic: str, check: Callable[..., str], *arguments: object) -> bool:
         """Note what the check returns, or the InputError that it raises. Return whether it has passed."""
@@ -94,7 +97,13 @@ def check_jobs(plan: Plan) -> str:
     unscored = [test.job for test in finished_tests(plan, plan.corpus) if not test.is_scored()]
     written = [plan.folder(job).path for job in unfinished + unscored]
     written += [folder.path for folder in run.job_folders() if not folder.record_file.exists()]
-    written += [run.log, run.path / "figures", run.path / "workers", *run.path.glob(f"{EXTENSION}*")]
+    written += [
+        run.log,
+        run.events,
+        run.path / "figures",
+        run.path / "workers",
+        *run.path.glob(f"{EXTENSION}*"),
+    ]
     refuse_any(
         [str(path) for path in dict.fromkeys(written) if run.leads_outside(path)],
         "this command would write through links that lead out of the run",
@@ -108,7 +117,7 @@ def _data(corpus: Corpus) -> str:
     if corpus.checks:
         log.info(section_as_text(data_checks(corpus.checks)))
     for cause in dict.fromkeys(check.cause for check in corpus.checks if check.cause):
-        log.warning(f"the data's counts are not the authors'. Likely cause: {cause}.")
+        log.warning(f"the data's counts are not the authors'. Likely cause: {cause}.", extra=PUBLIC)
     for note in corpus.notes:
         log.info(note)
     captions = sum(len(data.training_pairs()) for data in corpus.datasets.values())
@@ -129,7 +138,7 @@ def _text(plan: Plan) -> str:
     tested = {key for job in chosen_jobs(plan.recipe) for key in job.tests.values()}
     warnings = check_datasets(plan.corpus.datasets, tested, plan.recipe)
     for warning in warnings:
-        log.warning(f"{warning}.")
+        log.warning(f"{warning}.", extra=PUBLIC)
     plan.corpus.notes += warnings
     return f"{len(warnings)} warning(s)" if warnings else "fits the tokenizers and the scorer"
 
@@ -229,5 +238,6 @@ def warn_of_busy_cores(execution: Execution) -> None:
     if idle < (threads := execution.threads * execution.jobs):
         log.warning(
             f"{threads} threads will share {idle} idle core(s), which can be several times slower than fewer "
-            f"threads. If the machine stays busy, set OMP_NUM_THREADS={max(1, idle // execution.jobs)}."
+            f"threads. If the machine stays busy, set OMP_NUM_THREADS={max(1, idle // execution.jobs)}.",
+            extra=PUBLIC,
         )

@@ -14,7 +14,6 @@ from repro.experiment.comparability import comparability, data_name
 from repro.experiment.plan import Plan, chosen_jobs
 from repro.files import write_json, write_text
 from repro.papers import all_jobs
-from repro.progress import log
 from repro.recipe import with_overrides
 from repro.store.folder import RunFolder, public_name
 from repro.store.paper import Line, PaperSnapshot, VariantLine
@@ -110,8 +109,6 @@ def record_run(plan: Plan, home: RunFolder, attempt: Attempt) -> RunRecord:
     """Write the run's own files, and return run.json. `home` is the run of which it may be an extension."""
     run = plan.run
     earlier = [each.record() for each in dict.fromkeys([home, run]) if each.has_begun()]
-    if earlier and earlier[-1].code != attempt.code:
-        log.warning(f"{plan.recipe.name} was begun under another version of the code. Both are recorded.")
     record = _run_record(plan, attempt, earlier)
     save_record(run, record)
     settings = plan.recipe.settings() | {"rows": record.rows}

@@ -28,7 +28,7 @@ from repro.experiment.self_check import choose_backend, run_checks
 from repro.experiment.slurm import run_on_slurm
 from repro.files import remove_unfinished
 from repro.framework import CPU, Device, chainer, choose_device
-from repro.progress import log
+from repro.progress import PUBLIC, log
 from repro.report.writing import write_report
 from repro.settings import Recipe
 from repro.store.extension import adopt, copy_jobs, extension_of, extensions, finish_adopting
@@ -60,20 +60,27 @@ def run(
             locks.enter_context(locked(home.path))
             finish_adopting(home)
 
-        with buffered_log() as lines:
-            experiments = [
-                open_experiment(recipe, data, _trial_folder(home) if trial else home, seeds, trial)
-                for recipe, home in zip(recipes, homes, strict=True)
-            ]
+        experiments = [
+            open_experiment(recipe, data, _trial_folder(home) if trial else home, seeds, trial)
+            for recipe, home in zip(recipes, homes, strict=True)
+        ]
+        with buffered_log() as machine_lines:
             device = choose_device(execution.device) if execution.local else CPU
             here = conditions(chainer.__version__, device.gpu_name())  # now, before the code can be edited
-            log.info(f"device: {describe_device(device) if execution.local else execution.device}")
+            log.info(
+                f"device: {describe_device(device) if execution.local else execution.device}", extra=PUBLIC
+            )
             if execution.local and device == CPU and execution.ops == "stock":
                 warn_of_busy_cores(execution)
+        with buffered_log() as download_lines:
             fetch_data(experiments, consent)
-            checked = [_preflight(experiment, device, execution) for experiment in experiments]
+        shared_lines = machine_lines + download_lines if len(recipes) == 1 else machine_lines
+        checked = []
+        for experiment in experiments:
+            with buffered_log() as lines:
+                checked.append((*_preflight(experiment, device, execution), lines))
 
-        for home, (checked_plan, backend) in zip(homes, checked, strict=True):
+        for home, (checked_plan, backend, lines) in zip(homes, checked, strict=True):
             attempt = Attempt(**dict(here), command=recorded_command(command))
             attempt.threads = execution.threads if execution.local else None
             attempt.ops = backend.ops if backend.self_check or execution.ops == "stock" else None
@@ -82,15 +89,21 @@ def run(
             plan = _prepare_folder(checked_plan, home)
             with nullcontext() if plan.run == home else locked(plan.run.path):
                 record = record_run(plan, home, attempt)
-                with logging_to(plan.run, lines):
+                with logging_to(plan.run, shared_lines + lines):
                     table = _stages(plan, record, backend, execution)
             yield _adopt_if_whole(plan, home), table
 
 
 def _stages(plan: Plan, record: RunRecord, backend: Backend, execution: Execution) -> Table:
     """Extract, train and caption, score, and report. Each stage passes over what is up to date."""
+    if len(record.attempts) > 1 and record.attempts[-2].code != record.code:
+        log.warning(
+            f"{record.name} was begun under another version of the code. Both are recorded.", extra=PUBLIC
+        )
     if record.data_name == UNNAMED:
-        log.warning("the data is not the paper's. Name it for the tables with --set data.name=NAME")
+        log.warning(
+            "the data is not the paper's. Name it for the tables with --set data.name=NAME", extra=PUBLIC
+        )
     if jobs := plan.unfinished():
         if (plan.run.path / "table1.json").exists():  # so that it is true of the grown run meanwhile
             with timed(plan.run, record, "report"):
@@ -120,7 +133,7 @@ def _stages(plan: Plan, record: RunRecord, backend: Backend, execution: Executio
 
 def _preflight(experiment: Experiment, device: Device, execution: Execution) -> tuple[Plan, Backend]:
     """Load the plan, check it and the machine, and choose the backend. Nothing in the run changes."""
-    log.info(f"{experiment.recipe.name}: rows {', '.join(experiment.recipe.rows)}")
+    log.info(f"{experiment.recipe.name}: rows {', '.join(experiment.recipe.rows)}", extra=PUBLIC)
     checks = Checks(scope=experiment.recipe.name)
     plan = check_files(experiment, checks)
     checks.refuse_problems()

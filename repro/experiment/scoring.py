@@ -13,7 +13,7 @@ from repro.metrics.cleaning import Texts, cleaned
 from repro.metrics.meteor import MODES
 from repro.metrics.scoring import measure, native_meteor, scores, signature
 from repro.papers.base import Corpus, Job
-from repro.store.folder import JobFolder
+from repro.store.folder import DIAGNOSTICS, JobFolder
 from repro.store.records import FORMAT, StatisticsFile
 
 WRONG_IMAGES = "wrong-images"
@@ -46,11 +46,10 @@ class TestSet(NamedTuple):
         """Return the captions for the table, under "", and those for each diagnostic."""
         ids = self.data.image_ids("test")
         language = self.data.language
-        paths = {"": self.folder.captions_file(language)}
-        paths |= {
-            path.suffixes[-2][1:]: path for path in sorted(self.folder.path.glob(f"test.{language}.*.json"))
+        names = ["", *(name for name in DIAGNOSTICS if self.folder.captions_file(language, name).exists())]
+        captions = {
+            name: read_results(Entry(self.folder.captions_file(language, name)), ids) for name in names
         }
-        captions = {name: read_results(Entry(path), ids) for name, path in paths.items()}
         # A model sees nothing but the image, so another image's caption is what the wrong image would give.
         half = len(ids) // 2
         captions[WRONG_IMAGES] = captions[""][half:] + captions[""][:half]

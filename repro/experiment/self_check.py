@@ -18,7 +18,7 @@ from repro.models.decoder import Beams, SearchRule, Stepper
 from repro.models.parameters import normal, parameter_arrays
 from repro.ops.backend import FusedBackend
 from repro.papers.base import Job
-from repro.progress import log
+from repro.progress import log, published_as
 from repro.settings import Recipe, Vision
 from repro.store.provenance import precision
 from repro.store.records import Ops, SelfCheck
@@ -167,7 +167,10 @@ def self_check(device: Device, checks: Sequence[Check]) -> SelfCheck:
     except (InputError, OSError, MemoryError):  # stock would meet these too
         raise
     except Exception as error:  # CuPy's errors, of compiling and of launching, share no narrower base
-        log.warning(f"the self-check has met an error: {' '.join(str(error).split())[:300]}")
+        log.warning(
+            f"the self-check has met an error: {' '.join(str(error).split())[:300]}",
+            extra=published_as("the self-check has met an error"),
+        )
         return SelfCheck(passed=False, detail=f"it stopped with {type(error).__name__}")  # archives hold this
     seconds = time.monotonic() - began
     return SelfCheck(passed=True, detail=f"fused equals stock to {worst:.0e} of its norm ({seconds:.1f} s)")
@@ -183,7 +186,12 @@ def choose_backend(ops: str, device: Device, checks: Sequence[Check]) -> Backend
     problem = f"the fused operations failed their self-check on {device}: {result.detail}."
     if ops == "fused" or not device.works():  # after a bad memory access, CUDA serves this process no more
         raise InputError(f"{problem}\nPass --ops stock, which is {STOCK}.")
-    log.warning(f"{problem} Going on with --ops stock, which is {STOCK}.")
+    log.warning(
+        f"{problem} Going on with --ops stock, which is {STOCK}.",
+        extra=published_as(
+            f"the fused operations failed their self-check on {device}, so stock Chainer does the work"
+        ),
+    )
     return Backend(device, result)
 
 

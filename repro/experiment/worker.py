@@ -12,7 +12,7 @@ from repro.experiment.plan import Plan, RecordedImages, load_plan, recorded_expe
 from repro.experiment.preflight import describe_device
 from repro.experiment.self_check import choose_backend, run_checks
 from repro.framework import DeviceError, choose_device
-from repro.progress import console, log, log_to_console
+from repro.progress import console, log, log_to_console, published_as
 from repro.store.folder import RunFolder
 from repro.store.working import logging_to
 from repro.vision.extraction import feature_maker
@@ -52,7 +52,7 @@ def work(run_path: str, data: str, device: str, ops: str, name: str, seed: str, 
     run = RunFolder(Path(run_path))
     who = "the extraction" if name == FEATURES else f"{name}, seed {seed}"
     try:
-        with logging_to(run, who=who):
+        with logging_to(run, job=who):
             plan = _recorded_plan(run, Path(data))
             jobs = [job for job in plan.jobs if str(job) == who]
             wait_for_files(lambda: all(plan.upstream_digest(job) is not None for job in jobs))
@@ -60,7 +60,8 @@ def work(run_path: str, data: str, device: str, ops: str, name: str, seed: str, 
             extracts = not jobs or bool(plan.uncached(feature_maker("fused", share)))
             backend = choose_backend(ops, share, run_checks(plan, jobs, extracts))
             checked = f"; {backend.self_check.detail}" if backend.self_check else ""
-            log.info(f"{who}: on {describe_device(backend.device)}, {backend.ops} operations{checked}")
+            place = f"{who}: on {describe_device(backend.device)}, {backend.ops} operations"
+            log.info(place + checked, extra=published_as(place))
             if not jobs:
                 extract_features(plan, backend)
             for job in jobs:

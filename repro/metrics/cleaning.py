@@ -1,5 +1,6 @@
 """What a protocol does to references and candidates before they are counted, and checks of what it loses."""
 
+import re
 import string
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -22,7 +23,11 @@ _DELETE_AS_MEANT = str.maketrans("", "", _ASCII_PUNCTUATION + _WIDE_PUNCTUATION)
 _DELETE_AS_IN_2017 = str.maketrans(
     "", "", _ASCII_PUNCTUATION + "。" + _WIDE_PUNCTUATION.encode().decode("latin-1")
 )
+_SYMBOL_MARKS = re.compile("[\u20d0-\u20ff\ufe00-\ufe0f]")  # such as an emoji's keycap and its selector
 MOST_LETTERS_SHOWN = 8
+# The PTB tokenizer looks into the next line: "plan B." loses its full stop only before "A" or "The". So this
+# line follows each caption. It begins as most captions do, which keeps the toolkit's tokens for them.
+NEXT_LINE = "A"
 PROTOCOLS = {"coco": "ptb", "original": "2017", "plain": "none"}  # with their names in signatures
 
 
@@ -36,9 +41,13 @@ class Texts(NamedTuple):
     def all(self) -> list[str]:
         return [*self.all_references(), *self.candidates]
 
+    def replaced(self, texts: Iterator[str]) -> "Texts":
+        """Take a text in place of each of `all()`."""
+        references = [list(islice(texts, len(each))) for each in self.references]
+        return Texts(references, list(islice(texts, len(self.candidates))))
+
     def map(self, function: Callable[[str], str]) -> "Texts":
-        references = [[function(text) for text in each] for each in self.references]
-        return Texts(references, [function(text) for text in self.candidates])
+        return self.replaced(map(function, self.all()))
 
 
 def _ptb_tokenize(texts: Sequence[str]) -> list[str]:
@@ -65,8 +74,8 @@ def without_empty(references: Sequence[Sequence[str]]) -> list[list[str]]:
 
 def _regrouped(texts: Texts, cleaned: Iterator[str]) -> Texts:
     """Take the cleaned form of each of `texts.all()`, and group them as `texts` are."""
-    references = [list(islice(cleaned, len(each))) for each in texts.references]
-    return Texts(without_empty(references), list(islice(cleaned, len(texts.candidates))))
+    references, candidates = texts.replaced(cleaned)
+    return Texts(without_empty(references), candidates)
 
 
 def cleaned(sets: Sequence[Texts], protocol: str, language: str = "en") -> list[Texts]:
@@ -75,18 +84,29 @@ def cleaned(sets: Sequence[Texts], protocol: str, language: str = "en") -> list[
     return [_regrouped(texts, stream) for texts in sets]
 
 
+def cleaned_as_is(texts: Texts, protocol: str) -> Texts:
+    """Clean as the toolkit and the 2017 code do: each side in one go, and empty references stay."""
+    return texts.replaced(iter(clean(texts.all_references(), protocol) + clean(texts.candidates, protocol)))
+
+
 def _letters(text: str) -> set[str]:
     """Return the letters and marks beyond ASCII. Within ASCII, the PTB tokenizer changes some spellings."""
-    folded = unicodedata.normalize("NFC", text.casefold())
+    folded = unicodedata.normalize("NFC", _SYMBOL_MARKS.sub("", text).casefold())
     return {letter for letter in folded if not letter.isascii() and unicodedata.category(letter)[0] in "LM"}
 
 
 def cleaned_with_warnings(
-    texts: Texts, protocol: str, language: str | None, what: str, advice: str = ""
+    texts: Texts, protocol: str, language: str | None, what: str, advice: str = "", singly: bool = False
 ) -> tuple[Texts, list[str]]:
-    """Clean the texts. Warn if that deletes letters, or refuse where the score may then be wrong."""
+    """Clean the texts. Warn if that deletes letters, or refuse where the score may then be wrong.
+
+    With `singly`, no caption bears on how its neighbour is cleaned.
+    """
     before = texts.all()
-    after = clean(before, protocol, language or "en")
+    if singly and protocol == "coco":
+        after = _ptb_tokenize([line for text in before for line in (text, NEXT_LINE)])[::2]
+    else:
+        after = clean(before, protocol, language or "en")
     texts = _regrouped(texts, iter(after))
     changed = ((old, new) for old, new in zip(before, after, strict=True) if not old.isascii())
     losses = [lost for old, new in changed if (lost := _letters(old) - _letters(new))]

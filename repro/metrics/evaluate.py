@@ -1,5 +1,6 @@
 """`repro.score`: any system's captions against references, both as their makers wrote them."""
 
+import html
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from repro.data.languages import main_language
 from repro.data.text_checks import ENTITIES, refuse_unless_words, refuse_unmatched
 from repro.data.tokenizers import TOKENIZERS, normalise, tokenizer_name
 from repro.errors import InputError, advising
-from repro.metrics.cleaning import PROTOCOLS, Texts, cleaned, cleaned_with_warnings, count_emptied
+from repro.metrics.cleaning import PROTOCOLS, Texts, cleaned_as_is, cleaned_with_warnings, count_emptied
 from repro.metrics.java import ScorerError
 from repro.metrics.registry import METRICS
 from repro.metrics.scoring import measure, scores, signature
@@ -24,8 +25,7 @@ Captions = str | os.PathLike[str] | Mapping[Any, Any] | Sequence[Mapping[str, An
 
 DEFAULT_TOKENIZERS = {"coco": "none", "original": "treebank", "plain": "whitespace"}
 UNKNOWN_WORD = re.compile(r"(<unk>|<ukn>)")
-UNSPLIT = re.compile(r"[a-z](?:,|'s|n't) ")  # what the Treebank tokenizer always splits
-LONGEST_MEAN_TOKEN = 3  # in characters; TinySegmenter's tokens have under 2
+PTB_ENTITIES = re.compile("&(?:amp|apos|quot|lt|gt|nbsp|mdash|ndash);")  # it reads them as their characters
 AS_IS = "--as-is gives the toolkit's number for this text."
 
 
@@ -63,39 +63,32 @@ def _read(references: Captions, results: Captions, subset: bool) -> tuple[list[I
     return ids, Texts([by_image[id] for id in ids], coco.match_results(found, ids, name, hint))
 
 
+def _unescaped(text: str) -> str:
+    return PTB_ENTITIES.sub(lambda entity: html.unescape(entity[0]), text)
+
+
 def _refuse_artefacts(texts: Texts, protocol: str, tokenizer: str) -> None:
-    if protocol == "coco":  # the PTB tokenizer reads this entity, which Flickr30K's captions hold
-        texts = texts.map(lambda text: text.replace("&amp;", "&"))
+    if protocol == "coco":
+        texts = texts.map(_unescaped)
     references = texts.all_references()
     for what, captions in ("references", references), ("results", texts.candidates):
         refuse_unless_words(captions, what, tokenizer, "pass --lang ja", also=[ENTITIES])
     refuse_unmatched(texts.candidates, references)
 
 
-def _could_be_a_runs(results: Sequence[str], tokenizer: str) -> bool:
-    """Whether the results look like this tokenizer's tokens: in lower case, and with spaces between them."""
-    if any(text != text.lower() for text in results):
-        return False
-    if tokenizer.startswith("treebank") and any(map(UNSPLIT.search, results)):
-        return False
-    if tokenizer == "tinysegmenter":
-        tokens = [token for text in results for token in text.split() if not token.isascii()]
-        return sum(map(len, tokens)) <= LONGEST_MEAN_TOKEN * len(tokens)
-    return tokenizer != "no-punctuation"  # which leaves its own tokens as they are
-
-
 def _tokenised(texts: Texts, tokenizer: str, results_are_tokens: bool) -> Texts:
+    """Tokenise both sides alike, or else only the references, and those as a run does."""
+
     def tokens(text: str) -> str:
         return " ".join(TOKENIZERS[tokenizer](text))
 
-    def result_tokens(text: str) -> str:
+    def tokens_and_unknown_words(text: str) -> str:
         parts = UNKNOWN_WORD.split(text)
         return " ".join(part if UNKNOWN_WORD.fullmatch(part) else tokens(part) for part in parts)
 
-    references = [[tokens(text) for text in each] for each in texts.references]
     if results_are_tokens:
-        return Texts(references, texts.candidates)
-    return Texts(references, [result_tokens(text) for text in texts.candidates])
+        return Texts([[tokens(text) for text in each] for each in texts.references], texts.candidates)
+    return texts.map(tokens_and_unknown_words)
 
 
 def _refuse_unknown(kind: str, name: str, known: Sequence[str]) -> None:
@@ -119,6 +112,7 @@ def score(
     tokenizer: str | None = None,
     metrics: Sequence[str] | None = None,
     subset: bool = False,
+    tokenized: bool = False,
     as_is: bool = False,
 ) -> Scores:
     """Score one result for each image against that image's references, as `repro score` does.
@@ -143,27 +137,31 @@ def score(
         with advising(AS_IS):
             _refuse_artefacts(texts, protocol, chosen)
 
-    # Tokenising tokens again can change them, so a run's own results are left as they are.
-    results_are_tokens = as_is or (tokenizer is not None and _could_be_a_runs(texts.candidates, chosen))
-    resegment = chosen == "tinysegmenter" and not results_are_tokens
+    if protocol == "coco" and chosen != "none" and not (tokenized or as_is):
+        texts = texts.map(_unescaped)  # or the first tokenizer would cut the entities into words
+    resegment = chosen == "tinysegmenter" and not (tokenized or as_is)
     if resegment:
         texts = texts.map(lambda text: "".join(text.split()))
     if chosen != "none":
-        texts = _tokenised(texts, chosen, results_are_tokens)
-    elif protocol != "coco" and not as_is:
+        texts = _tokenised(texts, chosen, results_are_tokens=tokenized or as_is)
+    if protocol != "coco" and not as_is:  # the PTB tokenizer lowers the case itself
         texts = texts.map(str.lower)
 
     with advising("--protocol original needs no Java, unless --metrics has meteor.", ScorerError):
         if as_is:
-            (texts,) = cleaned([texts], protocol)
+            texts = cleaned_as_is(texts, protocol)
+            skipped = 0
         else:
-            texts, warnings = cleaned_with_warnings(texts, protocol, language, "captions", f" {AS_IS}")
+            texts, warnings = cleaned_with_warnings(
+                texts, protocol, language, "captions", f" {AS_IS}", singly=not tokenized
+            )
             for warning in warnings:
                 log.warning(f"{warning}.")
-        skipped = count_emptied(ids, raw, texts)
+            skipped = count_emptied(ids, raw, texts)
         (statistics,) = measure([texts], metrics)
 
     described = signature(texts.references, protocol, metrics, chosen, beam="unknown")
-    if as_is or resegment:
-        described += "|text:as-is" if as_is else "|text:resegmented"
+    forms = {"as-is": as_is, "tokenized": tokenized, "resegmented": resegment}
+    if form := "+".join(name for name, applies in forms.items() if applies):
+        described += f"|text:{form}"
     return Scores(scores(statistics, metrics), len(ids), skipped, described)

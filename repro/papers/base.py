@@ -13,6 +13,7 @@ from pydantic import Field
 from repro.data.corpus import SPLITS, Dataset
 from repro.data.folder import DataFolder
 from repro.data.selection import Selection
+from repro.data.tokenizers import LATEST_TOKENIZERS, TokenizerVersion
 from repro.data.vocabulary import Vocabulary
 from repro.files import configs_folder
 from repro.framework import Array, Chain
@@ -73,6 +74,7 @@ class CorpusSource:
     folder: DataFolder
     selection: Selection
     tokenizers: Mapping[str, str]  # by language
+    tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS
 
 
 @dataclass

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
 from repro.errors import refuse_any
-from repro.files import atomic_path
+from repro.store.pages import was_written, write_page
 
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -69,7 +69,11 @@ def refuse_foreign(paths: Iterable[Path]) -> None:
     """Refuse if any of the paths holds something other than a figure that repro drew."""
 
     def is_ours(path: Path) -> bool:
-        return path.is_file() and not path.is_symlink() and STAMP.encode() in path.read_bytes()
+        return (
+            path.is_file()
+            and not path.is_symlink()
+            and (was_written(path) or STAMP.encode() in path.read_bytes())
+        )
 
     refuse_any(
         [str(path) for path in paths if (path.exists() or path.is_symlink()) and not is_ours(path)],
@@ -79,8 +83,7 @@ def refuse_foreign(paths: Iterable[Path]) -> None:
 
 
 def save_figures(figures: dict[Path, Figure]) -> None:
-    """Write each figure in the format of its path's suffix. Replace only figures that repro drew."""
+    """Write each figure in the format of its path's suffix. One that was edited is moved aside."""
     refuse_foreign(figures)
     for path, figure in figures.items():
-        with atomic_path(path) as temporary:
-            temporary.write_bytes(figure_bytes(figure, path.suffix[1:]))
+        write_page(path, figure_bytes(figure, path.suffix[1:]))

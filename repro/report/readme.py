@@ -102,7 +102,15 @@ def _reruns(results: Results) -> tuple[list[Rerun], list[str]]:
     return reruns, [f"{name}, seed {seed}" for name, seed in otherwise]
 
 
-def archive_readme(results: Results, table: Table, has_diff: bool) -> str:
+def own_networks(results: Results) -> dict[str, str]:
+    """Return, by row, the networks whose classes are not repro's."""
+    networks = {
+        row: each.network for row, each in results.recipe.variants.items() if row in results.record.rows
+    }
+    return {row: network for row, network in networks.items() if network and not network.startswith("repro.")}
+
+
+def archive_readme(results: Results, table: Table, has_diff: bool, has_raw_logs: bool) -> str:
     settings = flatten(results.recipe.settings())
     latest = results.attempts[-1]
     reruns, mixed = _reruns(results)
@@ -114,6 +122,8 @@ def archive_readme(results: Results, table: Table, has_diff: bool) -> str:
         headline=[comparability(table), *table.headline],
         latest=latest,
         has_diff=has_diff,
+        has_raw_logs=has_raw_logs,
+        own_networks=own_networks(results),
         is_older=latest.versions.get("repro") != repro.__version__,
         code_changed=len({attempt.code for attempt in results.attempts}) > 1,
         unfinished=sum(folder.has_begun() and not results.summary(folder) for folder in results.jobs),

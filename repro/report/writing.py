@@ -1,26 +1,32 @@
 """Writes a run's tables, figures and report.html from its stored statistics. No model is needed."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from repro.data.languages import iso_language
-from repro.files import remove_unfinished, write_text
-from repro.progress import clock, log
+from repro.files import remove_unfinished
+from repro.progress import clock, log, published_as
 from repro.recipe import describe_value, flatten
-from repro.records import Record, validated
+from repro.records import Record, read_record, validated
 from repro.report.formats import markdown_text, render
 from repro.report.latex import FIRST_LINE, claims_to_input, table_to_input
 from repro.report.layout import MARKS, detail_sections, in_table_order, row_label, summary_sections
 from repro.report.wording import comparison_table, paper_data
 from repro.settings import without_paths
-from repro.store.figures import jpeg_image, jpeg_text
-from repro.store.folder import RunFolder
+from repro.store.figures import Figures, Sample, SampleCaption, jpeg_image, jpeg_text
+from repro.store.folder import JobFolder, RunFolder
+from repro.store.pages import was_written, write_page
+from repro.store.records import FORMAT, ImageId, WrittenCaption
 from repro.store.results import Results
 from repro.verdict.table import Table
+
+SAMPLES = 4  # images of each test set
 
 
 class Departure(Record):
@@ -70,9 +76,37 @@ def fill_template(name: str, results: Results, table: Table, **values: Any) -> s
     )
 
 
+def caption_samples(finished: Iterable[JobFolder]) -> list[Sample]:
+    """Pick some images of each distinct test set, with the captions of every job that was tested on it."""
+    test_sets: dict[frozenset[ImageId], dict[ImageId, list[SampleCaption]]] = {}
+    for folder in finished:
+        summary = folder.summary()
+        assert summary
+        for language in summary.test:
+            written = read_record(list[WrittenCaption], folder.captions_file(language))
+            images = test_sets.setdefault(frozenset(entry.image_id for entry in written), {})
+            for entry in written:
+                caption = SampleCaption(row=folder.name, language=language, text=entry.caption)
+                images.setdefault(entry.image_id, []).append(caption)
+    samples = []
+    for images in test_sets.values():
+        ids = sorted(images, key=str)
+        for index in np.random.default_rng(0).permutation(len(ids))[:SAMPLES]:
+            samples.append(Sample(image_id=ids[index], thumbnail=None, captions=images[ids[index]]))
+    return samples
+
+
 def _html(results: Results, table: Table, svgs: Mapping[str, str]) -> str:
     from repro.report.pictures import overlay, sample_captions
 
+    stored = results.run.figures()
+    finished = [folder for folder in results.jobs if results.summary(folder)]
+    counts = Counter(folder.seed for folder in finished)
+    seeds = results.record.seeds
+    seed = seeds[0] if stored else max(seeds, key=lambda each: counts[each])  # the first with the most rows
+    figures = stored or Figures(
+        format=FORMAT, samples=caption_samples(each for each in finished if each.seed == seed), attention=[]
+    )
     return fill_template(
         "report.html.jinja",
         results,
@@ -80,7 +114,9 @@ def _html(results: Results, table: Table, svgs: Mapping[str, str]) -> str:
         summary=summary_sections(table),
         details=detail_sections(table),
         plots={name: svg[svg.index("<svg") :] for name, svg in svgs.items()},
-        figures=results.run.figures(),
+        figures=figures,
+        sample_seed=seed,
+        has_pictures=stored is not None,
         marks={mark: verdict for verdict, mark in MARKS.items()},
         row_label=row_label,
         in_table_order=in_table_order,
@@ -100,24 +136,24 @@ def svg_plots(results: Results, table: Table) -> dict[str, str]:
 def write_report(run: RunFolder) -> Table:
     results = Results(run)
     table = comparison_table(results)
-    write_text(run.path / "table1.json", render(table, "json"))
-    write_text(run.path / "table1.md", render(table, "markdown"))
-    write_text(run.path / "table1.tex", table_to_input(table))
+    write_page(run.path / "table1.json", render(table, "json").encode())
+    write_page(run.path / "table1.md", render(table, "markdown").encode())
+    write_page(run.path / "table1.tex", table_to_input(table).encode())
     claims = run.home / "claims.tex"
-    is_the_users = claims.exists() and not claims.read_bytes().startswith(FIRST_LINE.encode())
-    if not is_the_users:
-        write_text(run.path / claims.name, claims_to_input(table))
+    if not claims.exists() or was_written(claims) or claims.read_bytes().startswith(FIRST_LINE.encode()):
+        write_page(run.path / claims.name, claims_to_input(table).encode())  # any other is the user's own
     svgs = svg_plots(results, table)
     folder = run.path / "figures"
     if folder.is_symlink():
         log.warning(
-            f"{folder} is a link, so no figure is written there. `repro compare --figures` draws them."
+            f"{folder} is a link, so no figure is written there. `repro compare --figures` draws them.",
+            extra=published_as("the figures' folder is a link, so no figure is written there"),
         )
     else:
         remove_unfinished(folder)
         for name, svg in svgs.items():
-            write_text(folder / f"{name}.svg", svg)
-    write_text(run.path / "report.html", _html(results, table, svgs))
+            write_page(folder / f"{name}.svg", svg.encode())
+    write_page(run.path / "report.html", _html(results, table, svgs).encode())
     return table
 
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from repro.errors import InputError
-from repro.files import BAD_ZIP, atomic_path, file_digest, printable, read_text
+from repro.files import BAD_ZIP, atomic_path, file_digest, is_damage, printable, read_text
 from repro.progress import log
 from repro.store.folder import RunFolder
 
@@ -80,7 +80,7 @@ def is_our_bag(path: Path) -> bool:
                 and names == {f"{root}/{name}" for name in (*listed, TAG_MANIFEST)}
                 and all(hashlib.sha256(archive.read(f"{root}/{n}")).hexdigest() == listed[n] for n in listed)
             )
-    except (*BAD_ZIP, EOFError, KeyError, ValueError):
+    except (*BAD_ZIP, KeyError):
         return False
 
 
@@ -132,7 +132,9 @@ def _unpack(path: Path, folder: Path, with_models: bool) -> list[str]:
                     continue
                 try:
                     archive.extract(name, folder)
-                except (*BAD_ZIP, EOFError):
+                except BAD_ZIP as error:
+                    if not is_damage(error):
+                        raise
                     damaged.append(f"{name} is damaged in the zip")
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise InputError(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from repro.files import atomic_path, remove_unfinished
 from repro.store.folder import EXTENSION, JobFolder, RunFolder
+from repro.store.pages import RUN_PAGES, write_page
 
 DONE = ".extended"  # the copy's name from the moment that it counts
 
@@ -59,7 +60,11 @@ def finish_adopting(run: RunFolder) -> None:
         return
     for source in sorted(path for path in done.rglob("[!.]*") if path.is_file()):
         target = run.path / source.relative_to(done)
-        if not (target.exists() and (target.samefile(source) or filecmp.cmp(source, target, shallow=False))):
+        if source.relative_to(done).as_posix() in RUN_PAGES:
+            write_page(target, source.read_bytes())
+        elif not (
+            target.exists() and (target.samefile(source) or filecmp.cmp(source, target, shallow=False))
+        ):
             remove_unfinished(target.parent)
             with atomic_path(target) as temporary:
                 _link(source, temporary)

@@ -1,6 +1,7 @@
 """Where things lie in a run folder, and reading them. docs/formats.md describes each file."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -12,15 +13,13 @@ from repro.records import RESTORE, Record, Value, read_record, validated
 from repro.settings import StoredRecipe, leads_outside
 from repro.store import migrate
 from repro.store.figures import Figures
+from repro.store.pages import RUN_PAGES, is_unchanged
 from repro.store.paper import PaperSnapshot
 from repro.store.records import Epoch, JobRecord, JobSummary, RunRecord, StatisticsFile, WrittenCaption
 
 JOB_KINDS = ("models", "rows")
-OUTPUTS = ("epochs.jsonl", "model.npz", "test.*.json", "statistics.*.json", "summary.json")
-RUN_FILES = (  # without claims.tex, which may be the user's
-    "recipe.toml paper.json splits.json images.json figures.json log.txt table1.json table1.md table1.tex "
-    "report.html figures/scores.svg figures/claims.svg figures/curves.svg run.json"
-)
+DIAGNOSTICS = ("true-english",)  # those for which a job may write further captions
+RUN_FILES = "recipe.toml paper.json splits.json images.json figures.json log.txt events.jsonl run.json"
 WORKER_FILES = ("*_log.out", "*_submission.sh", "*_submitted.pkl", "*_result.pkl")  # submitit's
 LOCK = ".lock"
 EXTENSION = "extension-"
@@ -97,16 +96,31 @@ class JobFolder:
     def statistics_file(self, language: str) -> Path:
         return self.path / f"statistics.{language}.json"
 
-    def outputs(self) -> list[Path]:
-        return sorted(path for pattern in OUTPUTS for path in self.path.glob(pattern))
+    def output_paths(self, languages: Iterable[str] | None = None) -> list[Path]:
+        """Name all that a job writes in these languages, by default its summary's. Others are the user's."""
+        if languages is None:
+            summary = self.summary()
+            languages = summary.test if summary else ()
+        paths = [self.history_file, self.model, self.summary_file]
+        for language in languages:
+            paths += [self.captions_file(language, diagnostic) for diagnostic in ("", *DIAGNOSTICS)]
+            paths.append(self.statistics_file(language))
+        return sorted(paths)
+
+    def outputs(self, languages: Iterable[str] | None = None) -> list[Path]:
+        return [path for path in self.output_paths(languages) if path.exists()]
 
     def has_begun(self) -> bool:
-        return self.record_file.exists() or self.checkpoint.exists() or bool(self.outputs())
+        return self.record_file.exists() or self.checkpoint.exists() or bool(self.outputs(languages=()))
 
     def record(self) -> JobRecord | None:
         """Return None if the job has not begun, or has lost its record."""
         record = _record_if_there(JobRecord, self.record_file, RESTORE)
-        if not record and self.has_begun() and (derived := migrate.missing_job_record(self.path)):
+        if (
+            not record
+            and self.has_begun()
+            and (derived := migrate.missing_job_record(self.path, self.outputs()))
+        ):
             return migrate.current(JobRecord, derived, self.record_file)
         return record
 
@@ -165,6 +179,10 @@ class RunFolder:
     @property
     def log(self) -> Path:
         return self.home / "log.txt"
+
+    @property
+    def events(self) -> Path:
+        return self.home / "events.jsonl"
 
     def has_begun(self) -> bool:
         """A folder with nothing but jobs, copied from other runs, has not."""
@@ -230,10 +248,9 @@ class RunFolder:
         """Delete the files that repro wrote here, and no others. The caller holds the lock."""
         paths = [path for pattern in WORKER_FILES for path in self.path.glob(f"workers/{pattern}")]
         for folder in self.job_folders():
-            record = folder.record()
-            paths += [path for path in folder.outputs() if record and path.name in record.outputs]
-            paths += [folder.summary_file, folder.history_file, folder.checkpoint, folder.record_file]
+            paths += [*folder.outputs(), folder.checkpoint, folder.record_file]
             paths += [folder.path / LOCK, self.path / "workers" / f"{folder.name}.{folder.seed}.txt"]
+        paths += filter(is_unchanged, (self.path / name for name in RUN_PAGES))
         paths += [self.path / name for name in RUN_FILES.split()]
         for path in (path for path in paths if not self.leads_outside(path)):
             path.unlink(missing_ok=True)

@@ -51,13 +51,14 @@ def _key_problems(
 
 def _output_problems(folder: JobFolder, record: JobRecord, with_models: bool) -> Iterator[str]:
     """A model may be left out to save space, and statistics are made again."""
-    present = {path.name: path for path in folder.outputs()}
-    for name in sorted(record.outputs.keys() - present.keys() - {folder.model.name}):
-        if not name.startswith("statistics."):
-            yield f"{name} is missing"
-    for name, path in present.items():
-        if (with_models or path != folder.model) and file_digest(path) != record.outputs.get(name):
-            yield f"{name} is not the file that this job wrote"
+    for path in folder.output_paths():
+        if path == folder.model and not (with_models and path.exists()):
+            continue
+        if path.exists():
+            if file_digest(path) != record.outputs.get(path.name):
+                yield f"{path.name} is not the file that this job wrote"
+        elif path.name in record.outputs and not path.name.startswith("statistics."):
+            yield f"{path.name} is missing"
 
 
 def _upstream_problems(run: RunFolder, record: JobRecord, recipe: Recipe) -> Iterator[str]:

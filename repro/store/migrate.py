@@ -143,7 +143,7 @@ def current(kind: type[Value], document: Any, path: Path, next_step: str = RESTO
     return validated(kind, document, path, next_step)
 
 
-def _job_from_its_files(folder: Path, run: Document, summary: Document) -> Document:
+def _job_from_its_files(folder: Path, run: Document, summary: Document, files: list[Path]) -> Document:
     """The settings are those in the model, if that is there, and otherwise the run's."""
     name = folder.parent.name
     seed = int(folder.name.removeprefix("seed-"))
@@ -159,9 +159,8 @@ def _job_from_its_files(folder: Path, run: Document, summary: Document) -> Docum
     }
     inputs = inputs | {"weights": made["weights"]}
 
-    patterns = "epochs.jsonl", "model.npz", "test.*.json", "statistics.*.json", "summary.json"
-    outputs = {path.name: file_digest(path) for pattern in patterns for path in folder.glob(pattern)}
-    for path in folder.glob("statistics.*.json"):
+    outputs = {path.name: file_digest(path) for path in files}
+    for path in (path for path in files if path.name.startswith("statistics.")):
         outputs[path.name.replace("statistics", "test")] = read_json(path)["captions_sha256"]
 
     upstream = folder / "builds_on.json"
@@ -188,7 +187,7 @@ def _job_from_its_files(folder: Path, run: Document, summary: Document) -> Docum
     }
 
 
-def missing_job_record(folder: Path) -> Document | None:
+def missing_job_record(folder: Path, outputs: list[Path]) -> Document | None:
     """Derive the job.json that the first release did not write. Return None if it was written, and lost."""
     run_file = folder.parents[2] / "run.json"
     summary_file = folder / "summary.json"
@@ -197,6 +196,6 @@ def missing_job_record(folder: Path) -> Document | None:
         summary = read_json(summary_file) if summary_file.exists() else {}
         if run.get("format") != 1 or summary.get("job_digest") or "format" in summary:
             return None
-        return _job_from_its_files(folder, run, summary)
+        return _job_from_its_files(folder, run, summary, outputs)
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"{folder} or its run is not as it should be: {error!r}. {RESTORE}") from error

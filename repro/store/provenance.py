@@ -68,7 +68,7 @@ _source = cache(source)  # the files may change under a process, and its code do
 def conditions(chainer_version: str, gpu_name: str | None) -> Conditions:
     versions = {"repro": repro.__version__, "python": platform.python_version(), "chainer": chainer_version}
     return Conditions(
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),  # events name their command by it
         **_source()._asdict(),
         versions=versions | {name: _installed()[name] for name in LIBRARIES.split() if name in _installed()},
         packages=[f"{name}=={version}" for name, version in _installed().items()],

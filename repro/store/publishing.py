@@ -1,9 +1,10 @@
 """What of a run goes into an archive: listed files, and the known fields of its records.
 
-Nothing is copied and then scrubbed. Free text, such as the log and the causes of failures, stays behind.
+Nothing is copied and then scrubbed. Free text, such as log.txt and the causes of failures, stays behind.
 """
 
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -14,15 +15,18 @@ from typing import Any
 import tomli_w
 
 from repro.errors import refuse_any
-from repro.files import read_json, write_json, write_text
+from repro.files import json_text, read_json, write_json, write_text
 from repro.recipe import expand_groups, read_toml, shipped_recipes
 from repro.records import Record, read_record
 from repro.settings import is_path, leads_outside, without_paths
+from repro.store.events import failure_kind, read_events
+from repro.store.folder import RunFolder
 from repro.store.records import ImageId
 from repro.store.results import Results
 from repro.store.working import is_locked
 
-WITHHELD = "the cause is in the run's log, which an archive leaves out"
+WITHHELD = "the detail is in the run's own log"
+RAW_LOGS = "raw-logs"
 VALUES_KEPT = ("--device", "--ops", "--rows", "--seeds", "--jobs")
 PLACEHOLDERS = {"--data": "DATA", "--out": "OUT", "--accept-checksum": "CHECKSUM"}
 SLURM_KEPT = re.compile(r"exclusive|(time|(gpus|cpus|mem)([-_][a-z_-]+)?)=[\d:-]+[KMGT]?B?")
@@ -90,7 +94,7 @@ PUBLISHED_AS = {
     "command": public_command,
     "packages": public_packages,
     "versions": lambda versions: {name: version.partition("+")[0] for name, version in versions.items()},
-    "failures": lambda failures: dict.fromkeys(failures, WITHHELD),
+    "failures": lambda failures: {job: failure_kind(cause) for job, cause in failures.items()},
     "self_check": lambda check: (
         check and {"passed": check.passed, "detail": "" if check.passed else WITHHELD}
     ),
@@ -148,11 +152,24 @@ def copy_public_files(results: Results, copy: Path) -> None:
         copy / "splits.json", read_record(dict[str, dict[str, list[ImageId]]], run.path / "splits.json")
     )
     write_text(copy / "recipe.toml", tomli_w.dumps(without_paths(read_toml(run.path / "recipe.toml"))))
+    events = (json_text(known_fields(event), indent=None) for event in read_events(run.events))
+    write_text(RunFolder(copy).events, "".join(events))
     for folder in results.jobs:
         if not (job := folder.record()):
             continue
+        names = {path.name for path in folder.output_paths()}  # 0.2.0 could record a user's file too
+        job.outputs = {name: digest for name, digest in job.outputs.items() if name in names}
         write_json(copy / folder.label / folder.record_file.name, known_fields(job))
         for path in folder.outputs():
             if path != folder.model and path.name in (*job.outputs, "epochs.jsonl"):
                 (copy / folder.label / path.name).write_bytes(path.read_bytes())  # job.json has its hash
     _refuse_paths(copy)
+
+
+def copy_raw_logs(run: RunFolder, copy: Path) -> None:
+    """Copy log.txt and workers/ as they are, with the paths that they hold. No link is followed out."""
+    for path in [run.path / run.log.name, *sorted(run.path.glob("workers/[!.]*"))]:
+        if path.is_file() and not run.leads_outside(path):
+            target = copy / RAW_LOGS / path.relative_to(run.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)

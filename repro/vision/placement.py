@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from repro.framework import Device
-from repro.progress import log, size_text
+from repro.progress import PUBLIC, log, size_text
 
 # Left for training, or half of a smaller memory. Paper 2 peaks at 4.8 GB under --ops stock.
 WORKING_BYTES = 6e9
@@ -43,7 +43,8 @@ def warn_if_uncached(size: int, other_bytes: int = 0) -> None:
         log.warning(
             f"{size_text(size)} of features are streamed, and the host has {size_text(room)} of memory to "
             "cache them. Every epoch will read them from the disk, which the estimate of time leaves out. "
-            "Give the job more memory (under --slurm, with mem=)."
+            "Give the job more memory (under --slurm, with mem=).",
+            extra=PUBLIC,
         )
 
 

@@ -45,6 +45,7 @@ class CocoFiles:
         self.recipe = recipe
         self.selection = source.selection
         self.tokenizers = source.tokenizers
+        self.tokenizer_version = source.tokenizer_version
         self.files: dict[str, CaptionFile] = {
             language: read_captions(source.folder.require(recipe.data.captions[language]))
             for language in recipe.data.languages
@@ -90,7 +91,7 @@ class CocoFiles:
         ids = {self.names[id]: id for id in captions}
         splits = selection.splits(key, ids, shuffled)
         raw = {split: {name: captions[ids[name]] for name in names} for split, names in splits.items()}
-        return Dataset.tokenised(language, raw, ids, self.tokenizers[language])
+        return Dataset.tokenised(language, raw, ids, self.tokenizers[language], self.tokenizer_version)
 
 
 def _stem(file_name: str) -> str:
@@ -145,7 +146,12 @@ def read_corpus(
         for language in keys:
             raw = read_multi30k(source.folder, data.folder, data.task, language)
             corpus.datasets[language] = multi30k_dataset(
-                raw, language, language, source.tokenizers[language], source.selection
+                raw,
+                language,
+                language,
+                source.tokenizers[language],
+                source.selection,
+                source.tokenizer_version,
             )
         corpus.not_the_papers = ["its captions are Multi30K's"]
         return corpus

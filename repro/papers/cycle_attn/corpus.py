@@ -50,7 +50,7 @@ def read_corpus(
         raw = read_multi30k(source.folder, recipe.data.folder, task, language)
         published |= {name: split for split in SPLITS for name in raw[split]}
         corpus.datasets[key] = multi30k_dataset(
-            raw, key, language, source.tokenizers[language], source.selection
+            raw, key, language, source.tokenizers[language], source.selection, source.tokenizer_version
         )
         if key not in theirs.text_digests:
             corpus.not_the_papers.append(f"it has {language} captions, and the paper English and German ones")

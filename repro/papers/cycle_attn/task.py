@@ -16,7 +16,7 @@ from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, SoftAttn, Texts, cycle_loss
 from repro.models.decoder import Decoder, Stepper
 from repro.papers.base import Job
-from repro.progress import log
+from repro.progress import PUBLIC, log
 from repro.settings import Decode
 from repro.training.captions import AttentionMaps, Caption, Captioner, Words, generate
 from repro.training.task import Batch, Example, Task, shuffled_batches
@@ -253,7 +253,8 @@ class EnglishAidedTask(ImageTask):
             log.warning(
                 f"{self.job.name}: the English decoder has collapsed, from a validation CIDEr of "
                 f"{self.english_at_start:.3f} to {scores['english_cider']:.3f}. "
-                'cycle.english = "fixed" or "joint" keeps it; see docs/departures.md.'
+                'cycle.english = "fixed" or "joint" keeps it; see docs/departures.md.',
+                extra=PUBLIC,
             )
         return scores
 
