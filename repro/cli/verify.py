@@ -25,6 +25,7 @@ CHECKED = (
     "claims",
     "variants",
     "models",
+    "models_on_same_references",
     "diagnostics",
     "data_checks",
 )

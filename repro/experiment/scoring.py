@@ -14,7 +14,7 @@ from repro.metrics.meteor import MODES
 from repro.metrics.scoring import measure, native_meteor, scores, signature
 from repro.papers.base import Corpus, Job
 from repro.store.folder import DIAGNOSTICS, JobFolder
-from repro.store.records import FORMAT, StatisticsFile
+from repro.store.records import FORMAT, SAME_REFERENCES, StatisticsFile
 
 WRONG_IMAGES = "wrong-images"
 
@@ -25,6 +25,7 @@ class TestSet(NamedTuple):
     job: Job
     folder: JobFolder
     data: Dataset
+    also_scored_on: Dataset | None = None
 
     @property
     def statistics_file(self) -> Path:
@@ -40,7 +41,9 @@ class TestSet(NamedTuple):
 
     def is_scored(self) -> bool:
         stored = self.folder.statistics(self.data.language)
-        return stored is not None and stored.settings == self.settings
+        if stored is None or stored.settings != self.settings:
+            return False
+        return self.also_scored_on is None or SAME_REFERENCES in stored.diagnostics
 
     def texts(self) -> dict[str, Texts]:
         """Return the captions for the table, under "", and those for each diagnostic."""
@@ -53,15 +56,26 @@ class TestSet(NamedTuple):
         # A model sees nothing but the image, so another image's caption is what the wrong image would give.
         half = len(ids) // 2
         captions[WRONG_IMAGES] = captions[""][half:] + captions[""][:half]
-        return {name: Texts(self.data.references("test"), texts) for name, texts in captions.items()}
+        texts = {name: Texts(self.data.references("test"), each) for name, each in captions.items()}
+        if other := self.also_scored_on:
+            by_image = dict(zip(self.data.images("test"), captions[""], strict=True))
+            texts[SAME_REFERENCES] = Texts(
+                other.references("test"), [by_image[name] for name in other.images("test")]
+            )
+        return texts
+
+
+def _within(other: Dataset | None, data: Dataset) -> Dataset | None:
+    """Return the other data set, unless it has a test image that this one lacks."""
+    return other if other and other.splits["test"].keys() <= data.splits["test"].keys() else None
 
 
 def finished_tests(experiment: Experiment, corpus: Corpus) -> list[TestSet]:
     return [
-        TestSet(job, experiment.folder(job), corpus.datasets[key])
+        TestSet(job, experiment.folder(job), data, _within(corpus.datasets.get(job.also_scored_on), data))
         for job in experiment.jobs
         if experiment.folder(job).summary(job.recipe.train.epochs)
-        for key in job.tests.values()
+        for data in (corpus.datasets[key] for key in job.tests.values())
     ]
 
 
@@ -100,7 +114,7 @@ def score_tests(tests: Sequence[TestSet]) -> list[tuple[TestSet, StatisticsFile]
     native = _native_meteors(tests, own)
     scored = []
     for index, test in enumerate(tests):
-        job, folder, data = test
+        job, folder, data, _ = test
         diagnostics = {
             name: scores(each, metrics) for (i, name), each in measured.items() if i == index and name
         }

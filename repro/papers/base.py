@@ -46,6 +46,7 @@ class Job:
     stream: str = ""  # names its random numbers, if they are those of another job
     is_row: bool = True
     base: "Job | None" = None  # of a variant
+    also_scored_on: str = ""  # the data set of the model that this one is set beside
     trains: bool = True  # false if it decodes with its base's model
 
     def __str__(self) -> str:

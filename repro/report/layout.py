@@ -145,13 +145,18 @@ def _differences(table: Table) -> Section:
 
 
 def _models(table: Table) -> Section:
-    """Show each model's number of references where they differ, since that moves a score."""
-    rows = _score_rows(table, table.models)
-    signatures = {cell.row: cell.signature or "" for cell in table.models}
-    counts = [signature.partition("|")[0].removeprefix("nrefs:") for signature in signatures.values()]
-    if len(set(counts) - {""}) > 1:
+    """The references move a score, so the models are on the same ones or are said not to be."""
+    cells = table.models_on_same_references or table.models
+    rows = _score_rows(table, cells)
+    notes = _legend(table, cells)
+    if table.models_on_same_references:
+        notes.append(f"Both models are scored on the references of {row_title(table, cells[0].row)}.")
+    elif len(rows) > 1:
+        signatures = {cell.row: cell.signature or "" for cell in cells}
+        counts = [signature.partition("|")[0].removeprefix("nrefs:") for signature in signatures.values()]
         rows = [row | {"References": count or NOTHING} for row, count in zip(rows, counts, strict=True)]
-    return Section("Test scores of the models that the rows build on", rows, _legend(table, table.models))
+        notes.append("The two models are scored on different references, so they cannot be compared.")
+    return Section("Test scores of the models that the rows build on", rows, notes)
 
 
 def _units(table: Table, comparisons: Sequence[Comparison]) -> list[str]:

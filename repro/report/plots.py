@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from repro.files import printable
 from repro.metrics.registry import METRICS
 from repro.report.layout import in_table_order, row_label
-from repro.report.wording import interval_name, language_title, metric_titles, variant_title
+from repro.report.wording import interval_name, language_title, metric_titles, row_title, variant_title
 from repro.store.records import Epoch
 from repro.store.results import Results
 from repro.verdict.table import Comparison, JudgedClaim, Table
@@ -164,8 +164,16 @@ def claims_plot(table: Table) -> Figure | None:
     return figure
 
 
+def _validation_sets(results: Results, name: str, language: str) -> tuple[str, ...]:
+    """Return a key that two jobs share only if they are validated on the same references."""
+    if name in results.record.models:  # each has data of its own
+        return language, name
+    inputs = next((job.inputs for job in results.job_records if job.job == name), {})
+    return language, *sorted(key for key in inputs if key.startswith(f"captions {language}"))
+
+
 def curves_plot(results: Results, table: Table) -> Figure | None:
-    """Plot validation CIDEr for each language, and then each training loss. Each seed is a line."""
+    """Plot validation CIDEr for each set of references, and then each training loss. Each seed is a line."""
     found = results.histories()
     histories = {name: found[name] for name in in_table_order(table, found)}
     if not histories:
@@ -178,13 +186,14 @@ def curves_plot(results: Results, table: Table) -> Figure | None:
         name: [each for row, each in lines if row == name] or results.recipe.data.languages[:1]
         for name in histories
     }
-    languages = list(dict.fromkeys(language for each in tested.values() for language in each))
+    keys = {(name, each): _validation_sets(results, name, each) for name in tested for each in tested[name]}
+    sets = list(dict.fromkeys(keys.values()))
     losses = list(dict.fromkeys(loss for seeds in histories.values() for loss in seeds[0][0].losses))
     labels = {name: _wrapped(row_label(table, name, tested[name][0]), 28) for name in histories}
     legend_lines = sum(label.count("\n") + 1 for label in labels.values()) // 2 + 2
-    figure, panels = _figure(table, [1.4] * (len(languages) + len(losses)), legend_lines)
-    validation = dict(zip(languages, panels, strict=False))
-    training = dict(zip(losses, panels[len(languages) :], strict=True))
+    figure, panels = _figure(table, [1.4] * (len(sets) + len(losses)), legend_lines)
+    validation = dict(zip(sets, panels, strict=False))
+    training = dict(zip(losses, panels[len(sets) :], strict=True))
 
     def draw(panel: Axes, history: Sequence[Epoch], values: Sequence[float], **style: str) -> None:
         epochs = [entry.epoch for entry in history]
@@ -196,12 +205,17 @@ def curves_plot(results: Results, table: Table) -> Figure | None:
             best = history.index(max(history, key=lambda entry: entry.cider))
             for language in tested[name]:
                 ciders = [e.validation.get(f"cider_{language}", e.cider) * table.scale for e in history]
-                draw(validation[language], history, ciders, **style)
-                validation[language].plot(history[best].epoch, ciders[best], "o", color=colour, markersize=4)
+                panel = validation[keys[name, language]]
+                draw(panel, history, ciders, **style)
+                panel.plot(history[best].epoch, ciders[best], "o", color=colour, markersize=4)
             for loss in history[0].losses:
                 draw(training[loss], history, [entry.losses[loss] for entry in history], **style)
-    for language, panel in validation.items():
-        panel.set(title=f"Validation in {language_title(table, language)}", ylabel=_scaled("CIDEr", table))
+    for key, panel in validation.items():
+        title = f"Validation in {language_title(table, key[0])}"
+        if sum(other[0] == key[0] for other in sets) > 1:
+            first = next(name for (name, _), its in keys.items() if its == key)
+            title += f",\non the references of {row_title(table, first)}"
+        panel.set(title=title, ylabel=_scaled("CIDEr", table))
     for loss, panel in training.items():
         panel.set(title="Training", ylabel=table.titles.losses.get(loss, loss))
     for panel in panels:

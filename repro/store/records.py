@@ -195,6 +195,7 @@ class JobSummary(Record):
 
 
 VariantScores = dict[str, dict[MetricName, float]]  # by a diagnostic's name
+SAME_REFERENCES = "same-references"  # the diagnostic that scores one English model as the other is scored
 
 
 class StatisticsFile(Record):

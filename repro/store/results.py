@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from repro.errors import InputError
+from repro.metrics.registry import MetricName
 from repro.store.folder import MADE_AGAIN, JobFolder, RunFolder
-from repro.store.records import Conditions, Epoch, JobSummary, VariantScores
+from repro.store.records import SAME_REFERENCES, Conditions, Epoch, JobSummary, VariantScores
 
 
 @dataclass
@@ -22,9 +23,20 @@ class Measured:
     captions: list[list[str]] = field(default_factory=list)
     histories: list[list[Epoch]] = field(default_factory=list)
 
+    def diagnostic(self, name: str) -> list[dict[MetricName, float]]:
+        """Return each seed's scores, or nothing unless every seed has them."""
+        return (
+            [seed[name] for seed in self.diagnostics]
+            if all(name in seed for seed in self.diagnostics)
+            else []
+        )
+
 
 def _names(diagnostics: VariantScores) -> set[str]:
-    return {f"{name}.{metric}" for name, scores in diagnostics.items() for metric in scores}
+    """Those that all seeds must share. A seed that 0.2.0 scored lacks the same references."""
+    return {
+        f"{name}.{metric}" for name in diagnostics.keys() - {SAME_REFERENCES} for metric in diagnostics[name]
+    }
 
 
 def _code_name(attempt: Conditions) -> str:

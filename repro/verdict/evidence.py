@@ -72,7 +72,7 @@ def _diagnose(row: str, language: str, measured: Measured) -> Diagnostics:
         unknown_caption_rate=_unknown_caption_rate(measured),
         cut_off=sum(c.cut_off for c in counts),
         scores={
-            name: _means([seed[name] for seed in measured.diagnostics]) for name in measured.diagnostics[0]
+            name: _means(seeds) for name in measured.diagnostics[0] if (seeds := measured.diagnostic(name))
         },
         distinct_captions=[len(set(captions)) for captions in measured.captions],
         problem=problem_of(measured),

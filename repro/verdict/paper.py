@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from statistics import stdev
+from statistics import fmean, stdev
 
-from repro.store.records import FORMAT
+from repro.store.records import FORMAT, SAME_REFERENCES
 from repro.store.results import Results
 from repro.verdict.claims import judge_claims, judge_variants
 from repro.verdict.evidence import Evidence
@@ -89,6 +89,23 @@ def _cells(evidence: Evidence) -> list[Cell]:
     return cells
 
 
+def _on_same_references(results: Results, models: Sequence[Cell]) -> list[Cell]:
+    """Return the first model's cells, and the other's on the first one's references, if it has those."""
+    cells = []
+    for cell in models:
+        if cell.row == models[0].row:
+            cells.append(cell)
+        elif seeds := results.measured[cell.row, cell.language].diagnostic(SAME_REFERENCES):
+            scores = [seed[cell.metric] for seed in seeds]
+            other = Cell(row=cell.row, language=cell.language, metric=cell.metric, requested=cell.requested)
+            other.ours = fmean(scores)
+            other.by_seed = scores
+            other.seed_deviation = stdev(scores) if len(scores) > 1 else None
+            other.verdict = cell.verdict
+            cells.append(other)
+    return cells if len({cell.row for cell in cells}) > 1 else []
+
+
 def _changed_code(results: Results) -> str | None:
     """Describe the code, unless all jobs were made by one version of it that a commit holds."""
     is_dirty = any((attempt.commit or "").endswith("-dirty") for attempt in results.attempts)
@@ -109,6 +126,7 @@ def against_paper(evidence: Evidence) -> Table:
         for line in paper.models
         for metric in paper.metrics
     ]
+    models = [cell for cell in models if cell.ours is not None]
     return Table(
         format=FORMAT,
         name=record.name,
@@ -125,7 +143,8 @@ def against_paper(evidence: Evidence) -> Table:
         cells=cells,
         claims=judge_claims(evidence),
         variants=judge_variants(evidence),
-        models=[cell for cell in models if cell.ours is not None],
+        models=models,
+        models_on_same_references=_on_same_references(results, models),
         diagnostics=[evidence.diagnostics[key] for key in rows if key in evidence.diagnostics],
         data_checks=record.data_checks,
         failures=record.failures,

@@ -170,6 +170,7 @@ class Table(Record):
     claims: list[JudgedClaim]
     variants: list[JudgedVariant]
     models: list[Cell]  # the test scores of the models that rows build on
+    models_on_same_references: list[Cell] = Field(default_factory=list)  # empty if the run lacks those scores
     diagnostics: list[Diagnostics]
     data_checks: list[DataCheck]
     failures: dict[str, str]

@@ -52,7 +52,16 @@ class CycleAttnPaper(Paper):
         helper, target = recipe.data.languages
         keys = {"english": helper, "english+": f"{helper}+"}
         jobs = {
-            name: Job(name, seed, recipe, SoftAttn, {helper: key}, is_row=False) for name, key in keys.items()
+            "english": Job("english", seed, recipe, SoftAttn, {helper: helper}, is_row=False),
+            "english+": Job(
+                "english+",
+                seed,
+                recipe,
+                SoftAttn,
+                {helper: keys["english+"]},
+                is_row=False,
+                also_scored_on=helper,
+            ),
         }
         for name, (network, english, stream) in ROWS.items():
             also_reads = (helper, keys[english]) if english else ()
