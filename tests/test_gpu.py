@@ -188,6 +188,7 @@ def test_a_whole_run_agrees(name, ops, tmp_path, monkeypatch):
     before = len(launched or ())
     result = run(name, tmp_path / "gpu", "--ops", ops)
     assert result.code == 0, result.err
+    assert "--jobs 4 pays" in result.err
     if launched:
         assert any(kernel.startswith("repro_") for kernel in launched[before:]) == (ops == "fused")
     assert_losses_as_on_the_cpu(name, tmp_path)

@@ -226,7 +226,10 @@ def check_resources(estimates: Sequence[Estimate], checks: Checks, jobs: int, ti
     if timed:
         checks.run("memory", _memory, estimates, jobs)
         total = rounded_time(sum(sum(each.seconds.values()) for each in estimates))
-        checks.note("time", f"about {total} with validation, one job at a time and if none stops early")
+        text = f"about {total} with validation, one job at a time and if none stops early"
+        if jobs == 1 and any(each.device != CPU for each in estimates):
+            text += ". --jobs 4 pays on a single GPU too: an H100 then trains about 1.7 times as fast"
+        checks.note("time", text)
 
 
 def warn_of_busy_cores(execution: Execution) -> None:
