@@ -28,9 +28,9 @@ def model(ops, seed, words):
     )
 
 
-def search(decoder, memory, width, limit, banned=None):
+def search(decoder, memory, width, limit, **options):
     with chainer.no_backprop_mode():
-        return beam_search(decoder.stepper([memory]), START, END, width, limit, banned)
+        return beam_search(decoder.stepper([memory]), START, END, width, limit, **options)
 
 
 def one_image(memory, index):
@@ -58,6 +58,7 @@ def test_a_beam_of_one_is_greedy(ops, seed, words):
 @given(SEEDS, WORDS, st.integers(1, 12), st.integers(2, 8))
 def test_a_batch_equals_its_images_and_always_ends(ops, seed, words, width, limit):
     decoder, memory = model(ops, seed, words)
+    best = search(decoder, memory, width, limit, n_best=2)
     for index, found in enumerate(search(decoder, memory, width, limit)):
         (alone,) = search(decoder, one_image(memory, index), width, limit)
         assert [h.tokens for h in found] == [h.tokens for h in alone]
@@ -65,6 +66,7 @@ def test_a_batch_equals_its_images_and_always_ends(ops, seed, words, width, limi
         assert all(
             len(h.tokens) == limit if h.cut_off else h.tokens.index(END) == len(h.tokens) - 1 for h in found
         )
+        assert best[index] == found[:2]
         logs = log_probabilities(decoder, one_image(memory, index), found[0].tokens)
         assert found[0].log_likelihood == pytest.approx(logs[np.arange(len(logs)), found[0].tokens[1:]].sum())
 

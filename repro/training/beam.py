@@ -4,7 +4,6 @@ Each step keeps the `width` cheapest extensions. Those that end leave the beam, 
 An image is done once `width` have ended, even if a live one is cheaper. Length is not normalised.
 """
 
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -18,21 +17,51 @@ class Hypothesis(NamedTuple):
     cut_off: bool
 
 
+class _Ended(NamedTuple):
+    """Hypotheses that have left the beam, with a row for each."""
+
+    images: np.ndarray
+    tokens: np.ndarray  # (rows, limit)
+    lengths: np.ndarray
+    costs: np.ndarray
+    cut_off: np.ndarray
+
+
+def _ranked(ended: _Ended, images: int, n_best: int | None, cut_off_last: bool) -> list[list[Hypothesis]]:
+    order = np.lexsort((ended.costs, ended.cut_off & cut_off_last, ended.images))
+    if n_best:
+        of = ended.images[order]
+        order = order[np.arange(len(of)) - of.searchsorted(of) < n_best]
+    found: list[list[Hypothesis]] = [[] for _ in range(images)]
+    for image, tokens, length, cost, cut_off in zip(*(field[order].tolist() for field in ended), strict=True):
+        found[image].append(Hypothesis(tokens[:length], -cost, cut_off))
+    return found
+
+
 @np.errstate(all="ignore")  # a NaN raises an error below, so NumPy need not warn
 def beam_search(
-    stepper: Stepper, start: int, end: int, width: int, limit: int, banned: int | None = None
+    stepper: Stepper,
+    start: int,
+    end: int,
+    width: int,
+    limit: int,
+    banned: int | None = None,
+    n_best: int | None = None,
+    cut_off_last: bool = False,
 ) -> list[list[Hypothesis]]:
-    """Each image's finished hypotheses, best first. `limit` is their greatest length.
+    """Each image's finished hypotheses, or its `n_best`, best first. `limit` is their greatest length.
 
-    None of them has the word `banned`. The other words keep their probabilities.
+    None of them has the word `banned`, and the other words keep their probabilities. With `cut_off_last`,
+    any hypothesis with an end token is better than one without.
     """
     rule = SearchRule(width, end, banned)
-    finished: list[list[Hypothesis]] = [[] for _ in range(stepper.images)]
-    images = np.arange(stepper.images)  # those that are not done
-    tokens = np.full((len(images), 1, limit), start, np.int32)  # (n, K, limit), filled up to `length`
+    count = stepper.images
+    finished: list[_Ended] = []
+    images = np.arange(count)  # those that are not done
+    tokens: np.ndarray = np.full((count, 1, limit), start, np.int32)  # (n, K, limit), filled up to `length`
     length = 1
-    beams = Beams(tokens[:, :, 0], np.zeros((len(images), 1), int), np.zeros((len(images), 1)))
-    ended_so_far = np.zeros(len(images), int)
+    beams = Beams(tokens[:, :, 0], np.zeros((count, 1), int), np.zeros((count, 1)))
+    wanted = np.full((count, 1), width)  # how many more must end
     while len(images):
         steps = stepper.extend(beams, rule, limit - length)
         for words, parents, costs in steps:
@@ -43,20 +72,19 @@ def beam_search(
             tokens[:, :, length] = words
             length += 1
 
-            live = (costs < np.inf) & (ended_so_far < width)[:, None]
+            live = (costs < np.inf) & (wanted > 0)
             ended = live if length == limit else live & (words == end)
             if ended.any():
-                fields = tokens[ended, :length], -costs[ended], words[ended] != end
-                hypotheses = map(Hypothesis, *(field.tolist() for field in fields))
-                for image, hypothesis in zip(images[ended.nonzero()[0]].tolist(), hypotheses, strict=True):
-                    finished[image].append(hypothesis)
-                ended_so_far += ended.sum(1)
+                its_images = images[ended.nonzero()[0]]
+                lengths = np.full(len(its_images), length)
+                finished.append(_Ended(its_images, tokens[ended], lengths, costs[ended], words[ended] != end))
+                wanted -= ended.sum(1, keepdims=True)
 
-        going = np.flatnonzero((ended_so_far < width) & (live & ~ended).any(1))
+        going = np.flatnonzero((live & ~ended & (wanted > 0)).any(1))
         images = images[going]
-        tokens = tokens[going]
-        beams = Beams(*(part[going] for part in steps[-1]))
-        ended_so_far = ended_so_far[going]
+        tokens = tokens.take(going, axis=0)
+        wanted = wanted[going]
+        beams = Beams(*(part.take(going, axis=0) for part in steps[-1]))
         if len(going):
             stepper.keep(going, beams.parents)
-    return [sorted(found, key=attrgetter("log_likelihood"), reverse=True) for found in finished]
+    return _ranked(_Ended(*map(np.concatenate, zip(*finished, strict=True))), count, n_best, cut_off_last)

@@ -29,10 +29,12 @@ def generate(stepper: Stepper, vocabulary: Vocabulary, language: str, decode: De
     """Search for each image's caption, and treat those that are cut off as `decode` says."""
     start = vocabulary.start(language)
     banned = vocabulary.unknown if decode.unknown == "ban" else None
+    sizes = decode.beam, decode.max_length
+    found = beam_search(
+        stepper, start, vocabulary.end, *sizes, banned, n_best=1, cut_off_last=decode.cut_off != "keep"
+    )
     captions = []
-    for found in beam_search(stepper, start, vocabulary.end, decode.beam, decode.max_length, banned):
-        ended = (hypothesis for hypothesis in found if not hypothesis.cut_off)
-        best = found[0] if decode.cut_off == "keep" else next(ended, found[0])
+    for (best,) in found:
         ids = best.tokens[1:-1]  # the 2017 code drops the last token even when that is a word
         if best.cut_off and decode.cut_off != "keep":
             ids = best.tokens[1:] if decode.cut_off == "discard" else []

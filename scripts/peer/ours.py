@@ -34,7 +34,9 @@ def token_beam(backend: Backend) -> Step:
 
     def step(_: int) -> object:
         with chainer.no_backprop_mode():  # no token has the id -1, so nothing ends early
-            return beam_search(network.stepper(features), W.START, -1, W.BEAM_WIDTH, W.BEAM_STEPS + 1)
+            return beam_search(
+                network.stepper(features), W.START, -1, W.BEAM_WIDTH, W.BEAM_STEPS + 1, n_best=1
+            )
 
     return step
 
