@@ -148,7 +148,8 @@ def _models(table: Table) -> Section:
     """The references move a score, so the models are on the same ones or are said not to be."""
     cells = table.models_on_same_references or table.models
     rows = _score_rows(table, cells)
-    notes = _legend(table, cells)
+    legend = table_1(table).notes
+    notes = [note for note in _legend(table, cells) if note not in legend]
     if table.models_on_same_references:
         notes.append(f"Both models are scored on the references of {row_title(table, cells[0].row)}.")
     elif len(rows) > 1:
