@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from repro.metrics.evaluate import score
     from repro.report.loading import load_run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "__version__", "load_model", "load_run", "score"]
 
 _MODULES = {
