@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from repro.framework import Array, Chain, Device, Optimizer, chainer
+from repro.models.parameters import Trained
 from repro.store.records import Ops, SelfCheck
 
 
@@ -20,8 +21,8 @@ class Backend:
         """Make a network of `models/` ready to run. Use what is returned."""
         return self.device.place(network)
 
-    def adam(self, target: Chain, learning_rate: float, clip_norm: float) -> Optimizer:
-        optimizer = chainer.optimizers.Adam(alpha=learning_rate).setup(target)
+    def adam(self, network: Chain, learning_rate: float, clip_norm: float) -> Optimizer:
+        optimizer = chainer.optimizers.Adam(alpha=learning_rate).setup(Trained(network))
         optimizer.add_hook(chainer.optimizer_hooks.GradientClipping(clip_norm))
         return optimizer
 

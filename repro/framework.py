@@ -2,13 +2,15 @@
 
 import gc
 import os
+import random as python_random
 import re
 import shutil
 import subprocess
 import sys
 import types
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,13 @@ from repro.errors import InputError, first_cause
 from repro.progress import log, published_as
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+
+
+def _disable_update(link: Any) -> None:
+    """Chainer's own does nothing until an optimizer is set up, and so nothing in a network's `__init__`."""
+    for parameter in link.params():
+        parameter.update_rule = parameter.update_rule or chainer.UpdateRule()
+        parameter.update_rule.enabled = False
 
 
 def _import_chainer() -> Any:
@@ -42,6 +51,7 @@ def _import_chainer() -> Any:
     finally:
         if sys.modules["pkg_resources"] is stand_in:
             del sys.modules["pkg_resources"]
+    chainer.Link.disable_update = _disable_update
     return chainer
 
 
@@ -52,6 +62,7 @@ cuda = chainer.backends.cuda
 Array = Any  # of NumPy or of CuPy
 Variable = Any  # chainer.Variable, which has no type annotations
 Optimizer = Any  # chainer.Optimizer
+Link: Any = chainer.Link
 Chain: Any = chainer.Chain
 FunctionNode: Any = chainer.FunctionNode
 
@@ -111,6 +122,34 @@ class Device:
 
 
 CPU = Device()
+
+
+@contextmanager
+def inference_mode() -> Iterator[None]:
+    """For every pass through a network that is not training."""
+    with chainer.no_backprop_mode(), chainer.using_config("train", False):
+        yield
+
+
+@contextmanager
+def seeded(random: np.random.Generator, device: Device = CPU) -> Iterator[None]:
+    """Seed the global generators, which Chainer's initialisers and F.dropout draw from.
+
+    The seed comes from a child of `random`, whose own numbers stay as they are.
+    """
+    seed = int(random.spawn(1)[0].integers(1 << 32))
+    of_numpy, of_python = np.random.get_state(), python_random.getstate()
+    np.random.seed(seed)
+    python_random.seed(seed)
+    if device.gpu is not None:
+        # CuPy reads this at its next draw. cupy.random.seed would load cuRAND, which we do not need.
+        os.environ["CUPY_SEED"] = str(seed)
+        cuda.cupy.random.reset_states()
+    try:
+        yield
+    finally:
+        np.random.set_state(of_numpy)
+        python_random.setstate(of_python)
 
 
 def _has_nvidia_card() -> bool:

@@ -39,7 +39,7 @@ class ImageCaption(NamedTuple):
     log_likelihood: float
 
 
-class Attention(NamedTuple):
+class WordAttention(NamedTuple):
     """What a model attends to as it predicts each word of a caption. Each word's weights sum to 1."""
 
     language: str
@@ -231,7 +231,7 @@ class Model:
 
     def attention(
         self, image: Picture, text: str | None = None, *, language: str | None = None, beam: int | None = None
-    ) -> Attention:
+    ) -> WordAttention:
         """Feed the model `text`, or else its own caption, and return its attention for each word."""
         if not any(map(self._captioner.attends_to_image, self._captioner.languages)):
             raise InputError("this model has no attention. Give a model that attends to its image.")
@@ -244,8 +244,10 @@ class Model:
         maps = self._captioner.attention_maps(features, language, [words], decode)
         regions = None if maps.regions is None else maps.regions[0, : len(words)]
         if maps.source is None:
-            return Attention(language, words, regions, [], None)
-        return Attention(language, words, regions, [*maps.source_words[0], END], maps.source[0, : len(words)])
+            return WordAttention(language, words, regions, [], None)
+        return WordAttention(
+            language, words, regions, [*maps.source_words[0], END], maps.source[0, : len(words)]
+        )
 
 
 def load_model(

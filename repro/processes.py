@@ -1,12 +1,14 @@
-"""The threads that we may use, and children that do not outlive their purpose."""
+"""The threads and the precision that we may use, and children that do not outlive their purpose."""
 
 import ctypes
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from typing import Literal
 
 import numpy  # noqa: F401  (its BLAS must be loaded before it is looked for)
 from threadpoolctl import ThreadpoolController
@@ -23,6 +25,11 @@ def blas() -> ThreadpoolController:
 def blas_threads() -> int:
     """The threads that NumPy's products may use, which OMP_NUM_THREADS limits."""
     return max((library["num_threads"] for library in blas().info()), default=1)
+
+
+def precision() -> Literal["float32", "tf32"]:
+    """That of a GPU's matrix products."""
+    return "float32" if os.environ.get("CUPY_TF32", "0") in ("", "0") else "tf32"
 
 
 def die_with_parent() -> Callable[[], object] | None:

@@ -18,8 +18,7 @@ import numpy as np
 
 from repro.backend import Backend
 from repro.framework import choose_device, to_host
-from repro.vision.store import FeatureStore
-from repro.vision.table import ROWS_PER_UPLOAD, FeatureTable
+from repro.vision.feature_cache import ROWS_PER_UPLOAD, FeatureStore, FeatureTable
 
 CHUNKS = 12
 UPLOADS = 4

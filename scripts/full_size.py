@@ -43,9 +43,7 @@ from repro.training.checkpoint import Checkpoint
 from repro.training.loop import make_optimizer, run_updates
 from repro.training.task import Task
 from repro.vision.extraction import IMAGES_PER_SHARD
-from repro.vision.placement import fits_on_gpu
-from repro.vision.store import FeatureStore
-from repro.vision.table import FeatureTable
+from repro.vision.feature_cache import FeatureStore, FeatureTable, fits_on_gpu
 
 DISTINCT_GRIDS = 256
 DECODED_TOKENS = 20  # a model that is hardly trained would write 50 tokens every time

@@ -42,7 +42,7 @@ class SmallModel:
         if name == "fixed-english":
             english = dict(sorted(enumerate(self.texts.english), reverse=True))
             self.cached = EnglishAttention(network.english, english, lambda images: self.features[images])
-        self.adam = backend.adam(network.trainable() if self.attends else network, 0.01, 0.5)
+        self.adam = backend.adam(network, 0.01, 0.5)
 
     def loss(self):
         if self.attends:

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 
 from repro.framework import CPU
 from repro.models.packing import Step
-from repro.ops import cpu, products, threads
+from repro.ops import cpu
 from repro.ops.backend import FusedBackend
-from repro.ops.cells import lstm_cell
+from repro.ops.cpu import lstm_cell, products, threads
 from repro.processes import blas, blas_threads
 from tests.small_models import SmallModel
 from tests.test_fused_ops import draw
@@ -60,7 +60,7 @@ def test_tanh_and_sigmoid_are_as_exact_as_a_float_and_keep_nan():
 def test_exp_is_as_exact_as_a_float_and_keeps_nan():
     logits = np.float32([[0, *np.linspace(-100, 0, 9998), -np.inf], [0] * 9999 + [np.nan]])
     expected, (totals, costs) = np.exp(logits[0, 1:].astype(float)), np.empty((2, 2), np.float32)
-    cpu.rows.cross_entropy(logits, np.zeros(2, np.int32), totals, costs, 0, 2)
+    cpu.losses._cross_entropy(logits, np.zeros(2, np.int32), totals, costs, 0, 2)
     assert_allclose(logits[0, 1:], expected, rtol=4e-6, atol=1e-26)
     assert np.isnan(costs).tolist() == [False, True]
 

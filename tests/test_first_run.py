@@ -11,9 +11,8 @@ from repro import framework
 from repro.backend import Backend
 from repro.experiment import estimate, local, run
 from repro.framework import Device, choose_device
-from repro.vision import placement
-from repro.vision.store import FeatureStore
-from repro.vision.table import FeatureTable
+from repro.vision import feature_cache
+from repro.vision.feature_cache import FeatureStore, FeatureTable
 from tests import stand_in_gpus
 from tests.support import TINY_TOKENS, run_cli
 
@@ -130,7 +129,7 @@ def test_a_failed_import_of_cupy_names_its_cause(monkeypatch):
 )
 def test_the_log_says_where_the_features_are(card, host, phrases, cards, logged, monkeypatch):
     cards("sound", free=card * GB)
-    monkeypatch.setattr(placement, "host_memory", lambda: host * GB)
+    monkeypatch.setattr(feature_cache, "host_memory", lambda: host * GB)
     monkeypatch.setattr(FeatureTable, "_upload", lambda self, *_: setattr(self, "_resident", "uploaded"))
     store = FeatureStore("paper 2's size")
     store.add(["a"], np.ones((1, 196, 2048), np.float16))
@@ -146,7 +145,7 @@ def test_the_estimate_times_streaming_where_the_run_will_stream(fits, tmp_path, 
     monkeypatch.setattr(
         estimate, "_time_job", lambda *a: (1800, 1800, 0) if a[2].features in streamed else (0, 0, 0)
     )
-    monkeypatch.setattr(placement, "host_memory", lambda: 0)
+    monkeypatch.setattr(feature_cache, "host_memory", lambda: 0)
     result = run_cli("doctor", *TINY_TOKENS, "--rows", "en", "--ops", "stock", "--out", tmp_path)
     for phrase in "en 60 minutes", "will be streamed", "Every epoch will read them from the disk":
         assert (phrase in result.out + result.err) != fits, result
@@ -161,10 +160,10 @@ def test_the_estimate_times_streaming_where_the_run_will_stream(fits, tmp_path, 
     ],
 )
 def test_the_hosts_memory_is_that_of_the_cgroup(line, limits, tmp_path, monkeypatch):
-    monkeypatch.setattr(placement, "CGROUPS", tmp_path)
-    monkeypatch.setattr(placement, "OWN_CGROUPS", tmp_path / "own")
-    assert placement.host_memory() > 4096
+    monkeypatch.setattr(feature_cache, "CGROUPS", tmp_path)
+    monkeypatch.setattr(feature_cache, "OWN_CGROUPS", tmp_path / "own")
+    assert feature_cache.host_memory() > 4096
     for name, text in {"own": line, **limits}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert placement.host_memory() == 4096
+    assert feature_cache.host_memory() == 4096

@@ -5,26 +5,23 @@ import pytest
 from numpy.testing import assert_allclose
 
 from repro.backend import Backend
-from repro.framework import CPU, F, L, chainer, to_host
+from repro.framework import CPU, F, L, chainer, seeded, to_host
 from repro.models.cycle_attn import cycle_loss
 from repro.models.packing import Packing, Step
-from repro.ops.arrays import take_rows, upload
 from repro.ops.backend import FusedBackend
-from repro.ops.convolution import Convolution, average_to_grid, max_pool
-from repro.ops.cycle_loss import CycleLoss
-from repro.ops.embedding import EmbedAndProject
 from repro.ops.gru import BidirectionalGRU
-from repro.ops.linear import Add, Linear, Masked, Tanh, WeightedMean
+from repro.ops.kernels import kernels_for
+from repro.ops.layers import Add, CycleLoss, EmbedAndProject, Linear, Masked, Tanh, WeightedMean, WordLoss
 from repro.ops.lstm import AttentiveLSTM, ImageStep
 from repro.ops.node import FusedNode
-from repro.ops.products import batched_product, product
-from repro.ops.softmax import OutputLayer, WordLoss
+from repro.ops.resnet import average_to_grid
 from tests.small_models import SmallModel, assert_equal_training_and_search
 from tests.support import DEVICE
 
 UNITS = 3
 BATCHES = pytest.mark.parametrize("lengths", [[2, 4, 1, 4, 3], [1, 1], [3], [1]], ids=str)
 put = DEVICE.xp.asarray
+kernels = kernels_for(DEVICE.xp)
 
 
 def draw(*shapes):
@@ -33,7 +30,7 @@ def draw(*shapes):
 
 
 def apply(operation, *inputs):
-    node = FusedNode()
+    node = FusedNode(kernels)
     return node.variables(*node(operation, *inputs))
 
 
@@ -42,8 +39,8 @@ def check_numerically(fused, inputs):
     upstream = tuple(
         put(np.array(g, np.float64)) for g in draw(*(y.shape for y in fused(*map(chainer.Variable, wide))))
     )
-    np.random.seed(0)  # gradient_check draws its direction here
-    chainer.gradient_check.check_backward(fused, wide, upstream, eps=1e-5, atol=1e-6, rtol=1e-5)
+    with seeded(np.random.default_rng(0), DEVICE):  # gradient_check draws its direction
+        chainer.gradient_check.check_backward(fused, wide, upstream, eps=1e-5, atol=1e-6, rtol=1e-5)
 
 
 def check(fused, stock, inputs):
@@ -85,8 +82,8 @@ def test_the_grus_gradient(lengths):
 
 def test_take_rows_gives_zeros_for_minus_one():
     (x,) = draw((2, 2, 300))
-    _, index = upload(put(x), np.arange(3), np.array([[3, -1], [0, 3]]))
-    assert np.array_equal(to_host(take_rows(put(x), index)), [x[1, 1], 0 * x[0, 0], x[0, 0], x[1, 1]])
+    _, index = kernels.upload(put(x), np.arange(3), np.array([[3, -1], [0, 3]]))
+    assert np.array_equal(to_host(kernels.take_rows(put(x), index)), [x[1, 1], 0 * x[0, 0], x[0, 0], x[1, 1]])
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 3, 2), (3, 1, 2), (3, 2, 1), (4, 3, 5)], ids=str)
@@ -101,9 +98,9 @@ def test_products_of_every_layout(shape):
     for x in views(rows, depth):
         for matrix in views(depth, width):
             expected, out = to_host(x) @ to_host(matrix), DEVICE.xp.zeros((rows, width + 2), np.float32)
-            product(x, matrix, out=out[:, 1:-1])
+            kernels.product(x, matrix, out=out[:, 1:-1])
             assert_allclose(to_host(out), np.pad(expected, [(0, 0), (1, 1)]), atol=1e-5)
-            assert_allclose(to_host(batched_product(x[None], matrix[None]))[0], expected, atol=1e-5)
+            assert_allclose(to_host(kernels.batched_product(x[None], matrix[None]))[0], expected, atol=1e-5)
 
 
 def test_linear():
@@ -116,7 +113,7 @@ def test_a_node_adds_up_the_gradients_of_what_several_operations_read():
     shares, mask = draw((2, 5), (2, 3))
 
     def fused(values, x, unused):
-        node = FusedNode()
+        node = FusedNode(kernels)
         (mean,) = node(WeightedMean(), values, put(shares.astype(values.dtype)))
         node(Tanh(), unused)
         (total,) = node(Add(), *node(Tanh(), mean), x)
@@ -157,11 +154,6 @@ def test_embedding(tokens):
     )
 
 
-class Output:
-    def __init__(self, weights, bias):
-        self.W, self.b = weights, bias
-
-
 @pytest.mark.parametrize("targets", [[3, 0, 299, 150], [2]], ids=str)
 def test_word_loss(targets):
     targets, shares = np.array(targets, np.int32), np.linspace(0.5, 1, len(targets), dtype=np.float32)
@@ -175,7 +167,7 @@ def test_word_loss(targets):
 @pytest.mark.parametrize("words", [2, 300])
 def test_top_words_and_their_ties(words):
     states, weights, bias = (np.round(x) for x in draw((4, 2), (words, 2), words))  # whole numbers tie often
-    output = OutputLayer(Output(chainer.Variable(put(weights)), chainer.Variable(put(bias))))
+    output = kernels.OutputLayer(put(weights), put(bias))
     both, functions = output.bind(put(states), 5)
     for function in functions:
         function(Step(0, len(states)))
@@ -187,7 +179,7 @@ def test_top_words_and_their_ties(words):
 
 @pytest.mark.parametrize("limit", [0.1, 1000.0])
 def test_adam(limit, monkeypatch):
-    monkeypatch.setattr("repro.ops.adam.PIECE", 1000)
+    monkeypatch.setattr(kernels, "ADAM_BLOCK", 1000)
     weights, x = draw((400, 180), (2, 180))
     ours, theirs = DEVICE.place(L.Linear(180, 400, initialW=weights)), L.Linear(180, 400, initialW=weights)
     adam, stock = FusedBackend(DEVICE).adam(ours, 0.01, limit), Backend(CPU).adam(theirs, 0.01, limit)
@@ -204,7 +196,9 @@ def test_convolution(size, stride):
     stock = F.convolution_2d(x.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1), bias, stride, size // 2)
     stock = stock.array.transpose(0, 2, 3, 1)
     (shortcut,) = draw(stock.shape)
-    ours = Convolution(put(weights), put(bias), stride).convolve(put(x), relu=True, shortcut=put(shortcut))
+    ours = kernels.Convolution(put(weights), put(bias), stride).convolve(
+        put(x), relu=True, shortcut=put(shortcut)
+    )
     assert_allclose(to_host(ours), np.maximum(stock + shortcut, 0), atol=1e-4)
 
 
@@ -221,5 +215,5 @@ def test_cached_english_attention_changes_no_result(monkeypatch):
 def test_pooling(padded):
     x = np.abs(draw((2, 8, 9, 3))[0])
     stock = F.max_pooling_2d(x.transpose(0, 3, 1, 2), 3, 2, int(padded), cover_all=not padded).array
-    assert np.array_equal(to_host(max_pool(put(x), padded)), stock.transpose(0, 2, 3, 1))
+    assert np.array_equal(to_host(kernels.max_pool(put(x), padded)), stock.transpose(0, 2, 3, 1))
     assert_allclose(to_host(average_to_grid(put(x), 1))[:, 0], x.mean((1, 2)), atol=1e-6)

@@ -12,12 +12,14 @@ from repro.experiment.estimate import Estimate
 from repro.framework import CPU, Device, chainer, cuda
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, Sizes, Texts
-from repro.ops import adam, attention, cells, convolution, softmax, stepper
 from repro.ops.backend import FusedBackend
-from repro.vision import table
+from repro.ops.gpu import adam, attention, cells, convolution, losses, stepper
+from repro.training.task import total_loss
 from repro.vision.extraction import IMAGES_PER_BATCH
+from repro.vision.feature_cache import ROWS_PER_UPLOAD, FeatureTable
 from repro.vision.resnet import build_resnet, extract
 from repro.vision.weights import load_weights
+from tests.own_networks import assert_a_noisy_network_passes_the_self_check_and_resumes
 from tests.small_models import SmallModel, assert_equal_training_and_search
 from tests.support import DEVICE, TINY_CYCLE, TINY_TOKENS, load, run_cli, sets
 
@@ -83,6 +85,10 @@ def test_the_dropout_mask_is_numpys_whatever_was_drawn_before():
     assert np.array_equal(on_host.random.random(3, np.float32), on_gpu.random.random(3, np.float32))
 
 
+def test_default_initialisers_and_dropout_pass_the_self_check_and_resume_exactly(tmp_path):
+    assert_a_noisy_network_passes_the_self_check_and_resumes(FusedBackend(DEVICE), tmp_path)
+
+
 def test_resnet_agrees_and_its_batch_shrinks_to_fit(backend):
     weights = load_weights("resnet-small", None)
     images = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
@@ -110,16 +116,16 @@ def test_features_reach_the_device(free, dtype, backend, monkeypatch):
         2e-7,
     ]  # subnormal halves too
     stored = dict(zip("abc", values.astype(dtype), strict=True))
-    features = table.FeatureTable(stored, {name.upper(): name for name in stored}, backend)
+    features = FeatureTable(stored, {name.upper(): name for name in stored}, backend)
     assert np.array_equal(features[["C", "A", "C"]].get(), np.array([stored[n] for n in "cac"], np.float32))
     assert features.leave_the_device() == bool(free)
 
 
 @pytest.mark.parametrize("resident", [True, False], ids=["resident", "streamed"])
 def test_every_image_gets_its_own_features_while_copies_wait(resident, backend):
-    values = np.random.default_rng(0).standard_normal((4 * table.ROWS_PER_UPLOAD + 1, 2, 4), np.float32)
+    values = np.random.default_rng(0).standard_normal((4 * ROWS_PER_UPLOAD + 1, 2, 4), np.float32)
     stored = {str(row): grid for row, grid in enumerate(values)}
-    features = table.FeatureTable(stored, {name: name for name in stored}, backend, resident)
+    features = FeatureTable(stored, {name: name for name in stored}, backend, resident)
     batches = [features[names] for names in np.array_split(list(stored), 9)]  # and the host never waits
     assert np.array_equal(np.concatenate([batch.get() for batch in batches]), values)
     assert features.leave_the_device() == resident
@@ -139,7 +145,7 @@ def test_a_simulated_copy_waits_past_launches_until_the_host_synchronises():
 
 @needs_simulation
 def test_a_streamed_batch_is_pinned_by_the_reader_and_not_copied_again(backend):
-    features = table.FeatureTable({"a": np.ones((2, 4), np.float32)}, {"A": "a"}, backend, resident=False)
+    features = FeatureTable({"a": np.ones((2, 4), np.float32)}, {"A": "a"}, backend, resident=False)
     fetched = features.fetch(["A", "A"])
     simulated.copied_from.clear()
     assert features.place(fetched).get().all()
@@ -161,10 +167,10 @@ def test_paper_2s_features_stay_if_they_fit_into_the_jobs_share(card, jobs, stay
         raise MemoryError
 
     monkeypatch.setattr(DEVICE.xp.cuda.runtime, "memGetInfo", lambda: (card * 10**9, card * 10**9))
-    monkeypatch.setattr(table.FeatureTable, "_upload", upload)
+    monkeypatch.setattr(FeatureTable, "_upload", upload)
     DEVICE.give_back_memory()
     stored, names = {"a": np.ones((196, 2048), np.float16)}, dict.fromkeys(map(str, range(31_014)), "a")
-    features = table.FeatureTable(stored, names, Backend(Device(DEVICE.gpu, card * 10**9 // jobs)))
+    features = FeatureTable(stored, names, Backend(Device(DEVICE.gpu, card * 10**9 // jobs)))
     assert bool(tried) == stays and features.fetch(["7"]).all()  # a failed upload ends in streaming
 
 
@@ -219,7 +225,7 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
         (convolution._gather_patches, "y < height", "y < height - 1", "the ResNet's features"),
         (attention._energy_gradient, "] = to_query;", "] = to_query * (T)0.9;", "attend/0/query"),
         (adam._update, "(T)0.999 * second +", "", "update of"),
-        (softmax._top_words, "k] = word;", "k] = (word + 1) % words;", "likeliest words"),
+        (losses._top_words, "k] = word;", "k] = (word + 1) % words;", "likeliest words"),
         (stepper._extend, "= rows + rank * width + parent;", "= rows + at;", "choice of hypotheses"),
         (cells._lstm, "h[i] = state;", "h[i] = no_such_name;", "CompileException"),
     ],
@@ -277,7 +283,7 @@ def test_paper_2_at_full_size_takes_under_8_gb(backend, monkeypatch):
         Texts(*[list(random.integers(3000, size=(32, 40)))] * 3),
         xp.empty((32, 196, 2048), np.float32),
     )
-    backend.adam(network, 1, 1).update(lambda: network.objective(network(grid, texts, random)))
+    backend.adam(network, 1, 1).update(lambda: total_loss(network, network(grid, texts, random)))
     with chainer.no_backprop_mode():
         stepper = network.english.stepper([Memory.whole(xp.empty((255, 196, 2048), np.float32))])
         stepper.keep(np.arange(254), np.zeros((254, 3), int))

@@ -88,6 +88,29 @@ def test_only_the_self_check_imports_ops_and_only_the_framework_chainer():
     assert importers("chainer") == {"framework"}
 
 
+def test_ops_imports_nothing_from_the_store():
+    assert "store" not in parts_imported_by("ops")
+
+
+def test_both_devices_have_the_same_kernels_and_nothing_else_in_ops_knows_a_device():
+    def kernels(device):
+        found = vars(importlib.import_module(f"repro.ops.{device}"))
+        return {
+            name: list(inspect.signature(value).parameters) if callable(value) else None
+            for name, value in found.items()
+            if not (name.startswith("_") or inspect.ismodule(value) or name == "xp")
+        }
+
+    on_cpu, on_gpu = kernels("cpu"), kernels("gpu")
+    assert on_cpu.keys() == on_gpu.keys() >= {"lstm_cell", "product"}
+    assert {name for name in on_cpu if on_cpu[name] != on_gpu[name]} == {"one_blas_thread"}  # a nullcontext
+    device = re.compile(r"xp is (not )?np|isinstance\(\w+, np\.ndarray\)|\bcuda\b|repro\.ops\.[cg]pu")
+    shared = (module for module in MODULES if module[0] == "ops" and len(module) == 2)
+    assert [module[1] for module in shared if device.search(MODULES[module].read_text("utf-8"))] == [
+        "kernels"
+    ]
+
+
 @pytest.mark.parametrize("part", ["store", "verdict", "report", "metrics", "data"])
 def test_what_never_reaches_chainer(part):
     assert "framework" not in reached_from(part)

@@ -37,7 +37,7 @@ def test_fused_training_and_search_equal_stocks(name):
 @pytest.mark.parametrize(("ratio", "scale"), [(0.5, 2.0), (0.2, 1.25)])
 def test_dropout_scales_what_it_keeps(ratio, scale):
     decoder = SmallModel("soft-attn", Backend(CPU)).network.decoder
-    decoder.cross_entropy = lambda states, targets, loss_weights, mask: states * mask
+    decoder.cross_entropy = lambda states, targets, word_weights, mask: states * mask
     x = chainer.Variable(np.ones((200, 200), np.float32))
     y = decoder.word_loss(Unrolled(Packing([200]), None, x, []), ratio, np.random.default_rng(0))
     F.sum(y).backward()

@@ -10,7 +10,7 @@ import pytest
 from repro.data.scenes import scenes_folder
 from repro.experiment.worker import work
 from repro.framework import Device
-from repro.ops import lstm, softmax
+from repro.ops import cpu
 from repro.store.folder import JobFolder, RunFolder
 from tests.support import TINY_CYCLE, TINY_TOKENS, WITHOUT_JAVA, load, run_cli, sets
 
@@ -83,9 +83,9 @@ def test_a_run_stops_under_one_and_goes_on_under_the_other(order, tokens_run, tm
 
 @pytest.fixture
 def wrong_cell(monkeypatch):
-    right = lstm.lstm_cell
+    right = cpu.lstm_cell
     monkeypatch.setattr(
-        lstm, "lstm_cell", lambda gates, from_input, *rest: right(gates, from_input * 0.99, *rest)
+        cpu, "lstm_cell", lambda gates, from_input, *rest: right(gates, from_input * 0.99, *rest)
     )
 
 
@@ -116,7 +116,7 @@ def test_an_error_in_fused_code_is_a_failed_check_unless_the_device_is_lost(tmp_
     def fail(*arguments):
         raise RuntimeError("cannot compile /home/MARKER/kernel.cu")
 
-    monkeypatch.setattr(softmax.OutputLayer, "bind", fail)
+    monkeypatch.setattr(cpu.OutputLayer, "bind", fail)
     assert run_cli("run", *EN, "--out", tmp_path / "a").code == 0
     detail = load(tmp_path / "a/artificial-tokens-demo/run.json")["self_check"]["detail"]
     assert "RuntimeError" in detail and "MARKER" not in detail

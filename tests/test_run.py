@@ -17,7 +17,7 @@ from repro.framework import CPU
 from repro.models.cycle_attn import Texts
 from repro.papers import load_recipe, new_task
 from repro.papers.artificial_tokens.task import MultilingualTask
-from repro.papers.cycle_attn.task import EnglishAidedTask, ImageTask
+from repro.papers.cycle_attn.task import AttentionTask
 from repro.papers.model_file import load_model
 from repro.store import provenance
 from repro.store.folder import JobFolder, RunFolder
@@ -87,7 +87,7 @@ def test_the_controls_of_the_cycle_distance(cycle_run, monkeypatch):
         over_words[:, 3] = 0  # padding
         return [over_words @ word_regions, over_words, word_regions]
 
-    monkeypatch.setattr(EnglishAidedTask, "_attentions", attentions)
+    monkeypatch.setattr(AttentionTask, "_attentions", attentions)
     plan = load_plan(recorded_experiment(RunFolder(cycle_run), cycle_run))
     task = new_task(plan.jobs[-1], plan.corpus.datasets, load_features(plan, Backend(CPU)))
     expected = {
@@ -135,7 +135,7 @@ def test_more_epochs_rows_and_seeds_equal_one_longer_run(tokens_run, tmp_path):
 def test_a_row_starts_anew_when_its_english_model_changes(cycle_run, tmp_path, monkeypatch):
     scores = iter(range(100))
     monkeypatch.setattr(
-        ImageTask, "validate", lambda self: {"cider": next(scores)}
+        AttentionTask, "validate", lambda self: {"cider": next(scores)}
     )  # the last epoch is the best
     arguments = "run", *TINY_CYCLE, "--rows", "dual-attn", "--out"
     run_cli(*arguments, tmp_path / "a", *sets("train.epochs=1"))
@@ -294,7 +294,7 @@ def test_the_released_codes_schedule_beside_the_papers(tmp_path):
 
 @pytest.mark.parametrize(("mode", "cider_at_start"), [("joint", 0.0), ("literal", 20.0)])
 def test_the_english_decoder_can_learn_on_and_a_collapse_warns(mode, cider_at_start, tmp_path, monkeypatch):
-    monkeypatch.setattr(EnglishAidedTask, "english_at_start", cider_at_start)
+    monkeypatch.setattr(AttentionTask, "english_at_start", cider_at_start)
     result = run_cli(
         "run", *TINY_CYCLE, *sets(f"cycle.english={mode}"), "--rows", "cycle-attn", "--out", tmp_path
     )

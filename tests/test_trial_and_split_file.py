@@ -8,8 +8,8 @@ from repro.data.scenes import scenes_folder
 from repro.errors import InputError
 from repro.experiment.plan import open_experiment
 from repro.papers import load_recipe
-from repro.papers.cycle_attn.task import ImageTask
-from repro.vision.table import FeatureTable
+from repro.papers.cycle_attn.task import AttentionTask
+from repro.vision.feature_cache import FeatureTable
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, outcome, run_cli, save, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -118,7 +118,7 @@ def test_ids_of_multi30ks_later_test_sets_are_not_blamed(tmp_path, paper, says_s
 
 
 def test_a_job_that_runs_out_of_gpu_memory_goes_on_with_streamed_features(cycle_run, tmp_path, monkeypatch):
-    validate, calls = ImageTask.validate, []
+    validate, calls = AttentionTask.validate, []
 
     def short_of_memory(self):
         calls.append(self)
@@ -126,7 +126,7 @@ def test_a_job_that_runs_out_of_gpu_memory_goes_on_with_streamed_features(cycle_
             raise MemoryError
         return validate(self)
 
-    monkeypatch.setattr(ImageTask, "validate", short_of_memory)
+    monkeypatch.setattr(AttentionTask, "validate", short_of_memory)
     monkeypatch.setattr(FeatureTable, "leave_the_device", lambda self: True)
     assert (
         "resuming after epoch 1" in run_cli("run", *TINY_CYCLE, "--rows", "soft-attn", "--out", tmp_path).err

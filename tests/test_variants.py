@@ -66,8 +66,19 @@ def test_variants_in_workers_and_over_more_epochs(tmp_path):
 
 
 class HalfCycle(CycleAttn):
+    @property
+    def loss_weights(self):
+        return {"cycle": 0.5 * self.weight}
+
+
+class WithObjective(CycleAttn):
     def objective(self, losses):
-        return losses["words"] + 0.5 * self.weight * losses["cycle"]
+        return losses["words"]
+
+
+class WithTrainable(CycleAttn):
+    def trainable(self):
+        return self.decoder
 
 
 def test_a_network_of_ones_own_and_other_sizes_share_the_english_model(cycle_run, tmp_path, monkeypatch):
@@ -90,7 +101,7 @@ def test_a_network_of_ones_own_and_other_sizes_share_the_english_model(cycle_run
         for job in ("models/english", "rows/narrow", "rows/mine")
     ]
     assert english[0] == english[1] == english[2]
-    monkeypatch.setattr(HalfCycle, "objective", CycleAttn.objective)
+    monkeypatch.setattr(HalfCycle, "loss_weights", CycleAttn.loss_weights)
     run_cli("run", *TINY_CYCLE, "--out", tmp_path).refuses("rows/mine/seed-0", "another network")
 
 
@@ -110,6 +121,8 @@ def test_a_network_of_ones_own_and_other_sizes_share_the_english_model(cycle_run
         (variant("a", "trans", "network=mine.py"), "names no class"),
         (variant("a", "trans", "network=nowhere:Mine"), "PYTHONPATH"),
         (variant("a", "trans", "network=tests.test_variants:HalfCycle"), "subclass of Trans"),
+        (variant("a", "cycle-attn", "network=tests.test_variants:WithObjective"), "defines objective"),
+        (variant("a", "cycle-attn", "network=tests.test_variants:WithTrainable"), "defines trainable"),
     ],
 )
 def test_a_bad_variant_is_refused_by_name(options, phrase, tmp_path):

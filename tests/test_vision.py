@@ -18,8 +18,8 @@ from repro.framework import CPU
 from repro.papers import load_recipe
 from repro.vision import extraction
 from repro.vision.extraction import Extractor, fill_store
+from repro.vision.feature_cache import FeatureStore
 from repro.vision.resnet import build_resnet, extract, normalise
-from repro.vision.store import FeatureStore
 from repro.vision.weights import ARCHITECTURES, load_weights, locate_weights
 from tests.support import cache_folders
 

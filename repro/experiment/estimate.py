@@ -17,17 +17,17 @@ from repro.experiment.fetch import find_missing, missing_text, weights_to_downlo
 from repro.experiment.plan import Experiment, Plan
 from repro.experiment.synthetic import paper_sizes, random_features, sample_task, synthetic_corpus
 from repro.files import cache_folder
-from repro.framework import CPU, Device, chainer, cuda, gpus_for
+from repro.framework import CPU, Device, cuda, gpus_for, inference_mode
 from repro.metrics.scoring import java_bytes
 from repro.papers import load_recipe
-from repro.papers.base import Corpus, Job
+from repro.papers.base import Corpus
 from repro.processes import blas_threads
 from repro.settings import Vision
 from repro.training.captions import generate
 from repro.training.loop import make_optimizer, run_updates
-from repro.training.task import Task
+from repro.training.task import Job, Task
 from repro.vision.extraction import IMAGES_PER_BATCH, Extractor, feature_maker, feature_stores
-from repro.vision.placement import fits_on_gpu
+from repro.vision.feature_cache import fits_on_gpu
 
 TIMED_STEPS = 2
 TIMED_IMAGES = 4
@@ -74,7 +74,7 @@ def _seconds_per_caption(job: Job, task: Task) -> float:
 
     def write(count: int) -> None:
         features = task.features[[names[i] for i in picks[:count]]]
-        with chainer.no_backprop_mode():
+        with inference_mode():
             stepper = task.captioner.stepper(features, [captions[i] for i in picks[:count]])
             generate(stepper, task.captioner.vocabularies["words"], next(iter(job.tests)), decode)
 
@@ -97,9 +97,7 @@ def _time_job(plan: Plan, job: Job, task: Task) -> tuple[float, float, float]:
     except FloatingPointError:  # training will report it, for this row alone
         return 0.0, 0.0, 0.0
     in_whole = max(len(data.training_pairs()) for data in datasets)
-    in_sample = max(
-        len(data.training_pairs()) for data in task.datasets.values() if data.language in job.tests
-    )
+    in_sample = max(len(data.training_pairs()) for data in task.datasets.values())
     updates = step * len(first) * in_whole / in_sample
     later_updates = updates if len(later) == len(first) else step * len(later)
     validation, test = (

@@ -12,11 +12,12 @@ from repro.backend import Backend
 from repro.data.corpus import SPLITS, Dataset
 from repro.experiment.synthetic import sample_task
 from repro.files import value_digest
-from repro.framework import CPU, Chain
+from repro.framework import CPU, Chain, seeded
+from repro.models.parameters import trained_parameters
 from repro.papers import PAPERS, all_jobs, load_recipe
-from repro.papers.base import Job
 from repro.settings import Recipe
 from repro.store.records import Fingerprint
+from repro.training.task import Job, total_loss
 from repro.vision.extraction import probe_features
 
 TINY = ["vision.architecture=resnet-small", "text.min_count=1", "decode.beam=2", "decode.max_length=5"]
@@ -38,12 +39,14 @@ def _probe(job: Job) -> tuple[list[tuple[int, ...]], list[float]]:
     random = np.random.default_rng(0)
     batch = sorted(task.batches(1, random)[0], key=lambda example: -len(example.caption))
     features = task.features[[example.image for example in batch]]
-    losses = task.losses(batch, features, random)
-    objective = task.objective(losses)
-    task.network.cleargrads()
-    objective.backward()
-    gradients = [np.linalg.norm(p.grad) for p in task.trainable().params() if p.grad is not None]
-    (caption,) = task.captioner.caption(features[:1], next(iter(job.tests)), job.recipe.decode)
+    with seeded(random):
+        losses = task.losses(batch, features, random)
+        objective = total_loss(task.network, losses)
+        task.network.cleargrads()
+        objective.backward()
+        (caption,) = task.captioner.caption(features[:1], next(iter(job.tests)), job.recipe.decode)
+    trained = trained_parameters(task.network).values()
+    gradients = [np.linalg.norm(p.grad) for p in trained if p.grad is not None]
     values = [loss.array for loss in [*losses.values(), objective]]
     values += [np.linalg.norm(gradients), caption.log_likelihood]
     return sorted(p.shape for p in task.network.params()), [float(value) for value in values]
@@ -57,7 +60,7 @@ def _fingerprint(
     values = []
     for recipe in recipes:
         *_, job = (job for job in all_jobs(recipe).values() if job.network is shipped)
-        found_shapes, found_values = _probe(replace(job, network=network))
+        found_shapes, found_values = _probe(replace(job, network=network, base=job))
         shapes.append(found_shapes)
         values += found_values
     values += features

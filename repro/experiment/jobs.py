@@ -25,7 +25,7 @@ from repro.training.checkpoint import Checkpoint
 from repro.training.loop import describe_epoch, make_optimizer, train
 from repro.training.task import Task
 from repro.vision.extraction import Extractor, feature_maker, fill_store
-from repro.vision.table import FeatureTable
+from repro.vision.feature_cache import FeatureTable
 
 HASHED_IMAGES = 16  # whose features a job's record has a hash of
 
@@ -185,7 +185,7 @@ def _train_and_caption(plan: Plan, job: Job, features: FeatureTable) -> None:
     if job.base and not job.trains:
         trained = plan.folder(job.base)
         captioner = load_model(trained.model, backend).captioner
-        task = plan.paper.task(job, captioner, plan.corpus.datasets, features, upstream=None)
+        task = new_task(job, plan.corpus.datasets, features, captioner)
     else:
         trained = folder
         task = _train(plan, job, features, record, began)

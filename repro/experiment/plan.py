@@ -21,7 +21,7 @@ from repro.settings import Recipe
 from repro.store.folder import JobFolder, RunFolder, public_name
 from repro.store.records import Epoch, Fingerprint, JobSummary
 from repro.vision.extraction import STORED, feature_stores
-from repro.vision.store import FeatureStore
+from repro.vision.feature_cache import FeatureStore
 from repro.vision.weights import locate_weights, remember_weights
 
 NO_RUN = RunFolder(Path(os.devnull))  # for work that does not look at any run

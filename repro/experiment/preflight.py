@@ -27,7 +27,7 @@ from repro.store.folder import EXTENSION, public_name
 from repro.store.job_checks import job_problems, refuse_jobs
 from repro.store.provenance import usable_cores
 from repro.vision.extraction import check_images
-from repro.vision.placement import warn_if_uncached
+from repro.vision.feature_cache import warn_if_uncached
 from repro.vision.weights import load_weights, locate_weights
 
 SECONDS_WATCHED = 0.25

@@ -13,17 +13,17 @@ from repro.backend import Backend
 from repro.errors import InputError
 from repro.experiment.plan import Plan
 from repro.experiment.synthetic import random_features, sample_task
-from repro.framework import Device, chainer, to_host
+from repro.framework import Device, chainer, inference_mode, to_host
 from repro.models.decoder import Beams, SearchRule, Stepper
 from repro.models.parameters import normal, parameter_arrays
 from repro.ops.backend import FusedBackend
-from repro.papers.base import Job
+from repro.processes import precision
 from repro.progress import log, published_as
 from repro.settings import Recipe, Vision
-from repro.store.provenance import precision
 from repro.store.records import Ops, SelfCheck
 from repro.training.captions import Captioner
 from repro.training.loop import run_updates
+from repro.training.task import Job
 from repro.vision.extraction import Extractor, decode_input
 
 TOLERANCE = {"float32": 1e-3, "tf32": 3e-2}  # of a difference's norm, as a share of stock's norm
@@ -48,9 +48,13 @@ def _gap(what: str, stock: np.ndarray, fused: np.ndarray, floor: float = 1e-30) 
     return Gap(float(size) if np.isfinite(size) else np.inf, what)
 
 
+def _floor(arrays: Mapping[str, np.ndarray]) -> float:
+    return NEGLIGIBLE * float(np.linalg.norm([np.linalg.norm(array) for array in arrays.values()]))
+
+
 def _gaps(what: str, stock: Mapping[str, np.ndarray], fused: Mapping[str, np.ndarray]) -> list[Gap]:
     """Each array apart, or a small one would be lost in the whole. The floor is for one of mere rounding."""
-    floor = NEGLIGIBLE * float(np.linalg.norm([np.linalg.norm(array) for array in stock.values()]))
+    floor = _floor(stock)
     return [_gap(f"{what} of {name}", array, fused[name], floor or 1e-30) for name, array in stock.items()]
 
 
@@ -71,7 +75,7 @@ def compare_beam_steps(
     gaps = []
     grids = random_features(recipe.vision, BEAM_STEPS + 2)
     words = [word for vocabulary in captioners[0].vocabularies.values() for word in vocabulary.words[:6]]
-    with chainer.no_backprop_mode():
+    with inference_mode():
         stock, fused = (
             captioner.stepper(
                 backend.to_float32(backend.device.xp.asarray(grids)), [words[i:] for i in range(len(grids))]
@@ -106,28 +110,28 @@ def compare_extensions(name: str, fused: Stepper, tokens: np.ndarray, banned: in
     return gaps
 
 
-class _Trained(NamedTuple):
+class _Outcome(NamedTuple):
     captioner: Captioner
     losses: dict[str, np.ndarray]
     gradients: dict[str, np.ndarray]  # Adam's running mean of them, after clipping
     steps: dict[str, np.ndarray]
 
 
-def _train_briefly(plan: Plan, job: Job, backend: Backend) -> _Trained:
+def _train_briefly(plan: Plan, job: Job, backend: Backend) -> _Outcome:
     task = sample_task(job, plan.corpus.datasets, backend, UPDATES)
     random = np.random.default_rng(0)
     for _, parameter in sorted(task.network.namedparams()):
         if not parameter.array.any():  # a bias of zeros would hide a kernel that drops it
             parameter.array[...] = parameter.xp.asarray(0.1 * normal(random, *parameter.shape))
-    optimizer = backend.adam(task.trainable(), LEARNING_RATE, job.recipe.train.clip_norm)
+    optimizer = backend.adam(task.network, LEARNING_RATE, job.recipe.train.clip_norm)
     before = parameter_arrays(optimizer.target)
     state = chainer.serializers.DictionarySerializer(path="/")
     losses = run_updates(task, optimizer, task.batches(1, random)[:UPDATES], random)
     state.save(optimizer)
-    return _Trained(
+    return _Outcome(
         task.captioner,
         {name: np.array(loss) for name, loss in losses.items()},
-        {name: state.target[f"{name}/m"] for name in before},
+        {name: state.target[f"{name}/m"] for name in optimizer.target.parameters},
         {name: after - before[name] for name, after in parameter_arrays(optimizer.target).items()},
     )
 
@@ -136,7 +140,10 @@ def compare_job(plan: Plan, job: Job, *backends: Backend) -> Iterator[Gap]:
     stock, fused = (_train_briefly(plan, job, backend) for backend in backends)
     yield from _gaps(f"{job.name}'s loss", stock.losses, fused.losses)
     yield from _gaps(f"{job.name}'s gradient", stock.gradients, fused.gradients)
-    yield from _gaps(f"{job.name}'s update", stock.steps, fused.steps)
+    # Adam makes a step even of a gradient that is mere rounding, as a bias has before batch normalisation.
+    rounding = TOLERANCE[precision()] * _floor(stock.gradients)
+    steps = {name: stock.steps[name] for name, m in stock.gradients.items() if np.linalg.norm(m) >= rounding}
+    yield from _gaps(f"{job.name}'s update", steps, fused.steps)
     fused.captioner.network.copyparams(stock.captioner.network)
     yield from compare_beam_steps(job.name, job.recipe, [stock.captioner, fused.captioner], *backends)
 

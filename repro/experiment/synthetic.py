@@ -10,13 +10,13 @@ from repro.backend import Backend
 from repro.data.corpus import SPLITS, Dataset
 from repro.files import configs_folder
 from repro.papers import all_jobs, new_task
-from repro.papers.base import Corpus, Job
+from repro.papers.base import Corpus
 from repro.recipe import read_toml
 from repro.records import Record, validated
 from repro.settings import Recipe, Vision
-from repro.training.task import Task
+from repro.training.task import Job, Task
 from repro.vision.extraction import storage_type
-from repro.vision.table import FeatureTable
+from repro.vision.feature_cache import FeatureTable
 from repro.vision.weights import ARCHITECTURES
 
 DISTINCT_FEATURES = 7

@@ -10,6 +10,11 @@ from repro.models.decoder import Decoder, State, Unrolled
 from repro.models.parameters import Random, normal, uniform_linear, uniform_parameter
 
 
+def dropout_mask(shape: tuple[int, ...], ratio: float, random: Random) -> np.ndarray:
+    """A scaled mask, drawn from the job's stream so that every device gets the same one."""
+    return (random.random(shape, np.float32) >= ratio) / np.float32(1 - ratio)
+
+
 class AttentiveDecoder(Decoder):
     def __init__(
         self, words: int, channels: Sequence[int], units: int, attention: int, random: Random
@@ -43,13 +48,12 @@ class AttentiveDecoder(Decoder):
         return self.lstm(self.embed(tokens), state, contexts), list(weights)
 
     def dropout_mask(self, shape: tuple[int, ...], ratio: float, random: Random) -> Array:
-        """A scaled mask, drawn from the job's stream so that every device gets the same one."""
-        return self.xp.asarray((random.random(shape, np.float32) >= ratio) / np.float32(1 - ratio))
+        return self.xp.asarray(dropout_mask(shape, ratio, random))
 
     def word_loss(self, unrolled: Unrolled, dropout_ratio: float, random: Random) -> Variable:
         """The negative log likelihood, as a sum over each caption's words and a mean over captions."""
         packing, targets, states, _ = unrolled
         drops = dropout_ratio and chainer.config.train
         mask = self.dropout_mask(states.shape, dropout_ratio, random) if drops else None
-        loss_weights = np.full(len(states), 1 / len(packing.lengths))
-        return self.cross_entropy(states, targets, loss_weights, mask)  # Eq. 11
+        word_weights = np.full(len(states), 1 / len(packing.lengths))
+        return self.cross_entropy(states, targets, word_weights, mask)  # Eq. 11

@@ -1,14 +1,14 @@
 """The four kinds of row in Wu et al.'s Table 1. A row with a + differs only in its English model's data."""
 
-from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Literal, NamedTuple
 
-from repro.framework import Array, Chain, F, Variable, chainer
+from repro.framework import Array, Chain, F, Variable, inference_mode
 from repro.models.attention import Memory
 from repro.models.attentive_decoder import AttentiveDecoder
 from repro.models.caption_encoder import CaptionEncoder
 from repro.models.packing import Sentences
-from repro.models.parameters import Random
+from repro.models.parameters import Random, trained_parameters
 
 EnglishMode = Literal["fixed", "joint", "literal"]  # C1 in docs/departures.md
 
@@ -58,15 +58,9 @@ class SoftAttn(Chain):
         return [Memory.whole(grid)]
 
     def forward(self, grid: Array, texts: Texts, random: Random) -> dict[str, Variable]:
-        """Each loss, by its name."""
+        """Each loss, by its name. Training adds them all up."""
         unrolled = self.decoder.unroll(self.memories(grid, texts.source), texts.target)
         return {"words": self.decoder.word_loss(unrolled, self.dropout, random)}
-
-    def objective(self, losses: Mapping[str, Variable]) -> Variable:
-        return losses["words"]
-
-    def trainable(self) -> Chain:
-        return self
 
 
 class DualAttn(SoftAttn):
@@ -79,15 +73,13 @@ class DualAttn(SoftAttn):
             self.english = AttentiveDecoder(
                 sizes.english_words, [sizes.channels], sizes.units, sizes.attention, random
             )
+        self.english.disable_update()
 
     def memory_channels(self, sizes: Sizes) -> list[int]:
         return [sizes.channels, 2 * sizes.encoder]
 
     def memories(self, grid: Array, source: Sentences) -> list[Memory]:
         return [Memory.whole(grid), self.encoder(source)]
-
-    def trainable(self) -> Chain:
-        return Chain(decoder=self.decoder, encoder=self.encoder)
 
     def attentions(self, grid: Array, texts: Texts) -> list[Variable]:
         """Return the three that Eq. 12 compares: German over regions and over English, and English's own."""
@@ -124,13 +116,21 @@ class CycleAttn(DualAttn):
         self.weight = weight
         self.squared = squared
         self.english_mode = english_mode
+        if english_mode != "fixed":
+            self.english.enable_update()
+
+    @property
+    def loss_weights(self) -> dict[str, float]:
+        """The factor of each loss in the sum, if it is not 1. The log has the losses without them."""
+        return {"cycle": self.weight}
 
     def forward(self, grid: Array, texts: Texts, random: Random) -> dict[str, Variable]:
         german = self.decoder.unroll(self.memories(grid, texts.source), texts.target)
         losses = {"words": self.decoder.word_loss(german, self.dropout, random)}
         word_regions = texts.english_attention
         if word_regions is None:
-            with chainer.using_config("enable_backprop", self.english_mode != "fixed"):
+            learns = bool(trained_parameters(self.english))
+            with nullcontext() if learns else inference_mode():
                 english = self.english.unroll([Memory.whole(grid)], texts.english)
             (word_regions,) = english.attentions
         direct, over_words = german.attentions
@@ -141,11 +141,3 @@ class CycleAttn(DualAttn):
 
     def cycle_loss(self, direct: Variable, over_words: Variable, word_regions: Variable) -> Variable:
         return cycle_loss(direct, over_words, word_regions, self.squared)
-
-    def objective(self, losses: Mapping[str, Variable]) -> Variable:
-        if self.weight != 1:
-            losses = {**losses, "cycle": self.weight * losses["cycle"]}
-        return F.add(*losses.values())
-
-    def trainable(self) -> Chain:
-        return super().trainable() if self.english_mode == "fixed" else self

@@ -84,13 +84,13 @@ class Decoder(Chain):
         )
 
     def cross_entropy(
-        self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray, mask: Array = None
+        self, states: Variable, targets: np.ndarray, word_weights: np.ndarray, mask: Array = None
     ) -> Variable:
-        """The sum over rows of loss weight * -log p(target). `mask` is dropout's, scaled."""
+        """The sum over rows of word weight * -log p(target). `mask` is dropout's, scaled."""
         if mask is not None:
             states = states * mask
         costs = F.softmax_cross_entropy(self.output(states), self.xp.asarray(targets), reduce="no")
-        return F.sum(costs * self.xp.asarray(loss_weights.astype(states.dtype)))
+        return F.sum(costs * self.xp.asarray(word_weights.astype(states.dtype)))
 
     def stepper(self, source: Any) -> "Stepper":
         return Stepper(self, *self.start(source))

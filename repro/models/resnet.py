@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from repro.framework import Array, Chain, F, L, Variable, chainer
+from repro.framework import Array, Chain, F, L, Variable, chainer, inference_mode
 
 BuildingBlock = chainer.links.model.vision.resnet.BuildingBlock
 
@@ -41,7 +41,7 @@ class ResNet(Chain):
 
     def forward(self, images: Array, grid: int) -> Array:
         """Normalised images (N, H, W, 3) to features (N, grid * grid, channels)."""
-        with chainer.no_backprop_mode(), chainer.using_config("train", False):
+        with inference_mode():
             x = self.feature_map(F.transpose(images, (0, 3, 1, 2)))
             rows, columns = (adaptive_windows(length, grid) for length in x.shape[2:])
             cells = [F.mean(x[:, :, row, column], axis=(2, 3)) for row in rows for column in columns]

@@ -46,5 +46,5 @@ class ShowAndTell(Decoder):
     def forward(self, features: Array, captions: Sentences) -> Variable:
         """Weighted as in the released code: a mean over each caption's words, then over captions (T8)."""
         packing, targets, states, _ = self.unroll(features, captions)
-        loss_weights = 1 / (packing.lengths[packing.sentence] * len(captions))
-        return self.cross_entropy(states, targets, loss_weights)  # Eq. 1
+        word_weights = 1 / (packing.lengths[packing.sentence] * len(captions))
+        return self.cross_entropy(states, targets, word_weights)  # Eq. 1

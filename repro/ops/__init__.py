@@ -1,1 +1,4 @@
-"""Optional: faster equivalents of `models/`, for NumPy and CuPy. `backend.py` is the way in."""
+"""Optional: faster equivalents of `models/`. `backend.py` is the way in.
+
+The modules here know no device. `cpu/` and `gpu/` hold their kernels, under the same names.
+"""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from repro.framework import Array, Chain, L, Variable, array_module, chainer
+from repro.framework import Array, Chain, L, Variable, chainer
 from repro.models.attention import Attention, Memory
 from repro.models.attentive_decoder import AttentiveDecoder
 from repro.models.caption_encoder import CaptionEncoder, GRUWeights
@@ -14,17 +14,11 @@ from repro.models.decoder import Decoder, State, Stepper, Unrolled
 from repro.models.packing import Packing, Sentences
 from repro.models.parameters import Random
 from repro.models.show_and_tell import ShowAndTell
-from repro.ops.arrays import send
-from repro.ops.cycle_loss import CycleLoss
-from repro.ops.dropout import dropout_mask
-from repro.ops.embedding import EmbedAndProject
 from repro.ops.gru import BidirectionalGRU
-from repro.ops.linear import Add, Linear, Masked, Tanh, WeightedMean
+from repro.ops.kernels import kernels_for
+from repro.ops.layers import Add, CycleLoss, EmbedAndProject, Linear, Masked, Tanh, WeightedMean, WordLoss
 from repro.ops.lstm import Attended, AttentiveLSTM, ImageStep
 from repro.ops.node import FusedNode
-from repro.ops.softmax import WordLoss
-from repro.ops.stepper import FusedStepper, GpuStepper
-from repro.ops.threads import one_blas_thread
 
 
 def _linear(node: FusedNode, link: Chain, x: Variable) -> Array:
@@ -41,11 +35,11 @@ class FusedDecoder(Decoder):
         raise NotImplementedError
 
     def unroll(self, source: Any, captions: Sentences) -> Unrolled:
-        node = FusedNode()
+        node = FusedNode(kernels_for(self.xp))
         packing = Packing.of(captions)
         (bias,) = node(Add(), self.b_input, self.b_state)
         tokens, targets = packing.pack(captions, skip=np.array([[0], [1]]))
-        with one_blas_thread(array_module(bias)):
+        with node.kernels.one_blas_thread():
             state, memories = self.fused_start(node, source, bias)
             (from_input,) = node(EmbedAndProject(tokens), self.embeddings, self.W_input, bias)
             fields = [field for memory in memories for field in memory]
@@ -54,19 +48,19 @@ class FusedDecoder(Decoder):
         return Unrolled(packing, targets, states, attentions)
 
     def cross_entropy(
-        self, states: Variable, targets: np.ndarray, loss_weights: np.ndarray, mask: Array = None
+        self, states: Variable, targets: np.ndarray, word_weights: np.ndarray, mask: Array = None
     ) -> Variable:
-        node = FusedNode()
+        node = FusedNode(kernels_for(self.xp))
         if mask is not None:
             (states,) = node(Masked(), states, mask)
-        return node.variables(*node(WordLoss(targets, loss_weights), states, self.output.W, self.output.b))[0]
+        return node.variables(*node(WordLoss(targets, word_weights), states, self.output.W, self.output.b))[0]
 
     def stepper(self, source: Any) -> Stepper:
         bias = self.b_input.array + self.b_state.array
-        with one_blas_thread(self.xp):
-            state, memories = self.fused_start(FusedNode(), source, bias)
-        kind = FusedStepper if self.xp is np else GpuStepper
-        return kind(self, state, memories, self.embeddings.array, bias)
+        node = FusedNode(kernels_for(self.xp))
+        with node.kernels.one_blas_thread():
+            state, memories = self.fused_start(node, source, bias)
+        return node.kernels.Stepper(self, state, memories, self.embeddings.array, bias)
 
 
 class FusedShowAndTell(FusedDecoder, ShowAndTell):
@@ -87,24 +81,22 @@ class FusedAttentiveDecoder(FusedDecoder, AttentiveDecoder):
     def fused_start(
         self, node: FusedNode, source: Sequence[Memory], bias: Array
     ) -> tuple[State, list[Attended]]:
-        (mean,) = node(WeightedMean(), source[0].values, send(bias, source[0].shares()))
+        (mean,) = node(WeightedMean(), source[0].values, node.kernels.send(bias, source[0].shares()))
         (h,), (c,) = (node(Tanh(), _linear(node, link, mean)) for link in (self.first_h, self.first_c))
         memories = []
         for attend, memory in zip(self.attend, source, strict=True):
             keys = _linear(node, attend.key, memory.values)
-            padding = send(bias, memory.padding())
+            padding = node.kernels.send(bias, memory.padding())
             memories.append(Attended(memory.values, keys, attend.score, attend.query, padding))
         return State(h, c), memories
 
     def dropout_mask(self, shape: tuple[int, ...], ratio: float, random: Random) -> Array:
-        if self.xp is np:
-            return super().dropout_mask(shape, ratio, random)
-        return dropout_mask(shape, ratio, random)
+        return kernels_for(self.xp).dropout_mask(shape, ratio, random)
 
 
 class FusedCaptionEncoder(CaptionEncoder):
     def forward(self, captions: Sentences) -> Memory:
-        node = FusedNode()
+        node = FusedNode(kernels_for(self.xp))
         packing = Packing.of(captions)
         one, other = self.gru_forward, self.gru_backward
         tokens = np.stack([packing.pack(captions, 1, backwards) for backwards in (False, True)], axis=1)
@@ -119,7 +111,7 @@ class FusedCaptionEncoder(CaptionEncoder):
 
 class FusedCycleAttn(CycleAttn):
     def cycle_loss(self, direct: Variable, over_words: Variable, word_regions: Variable) -> Variable:
-        node = FusedNode()
+        node = FusedNode(kernels_for(self.xp))
         return node.variables(*node(CycleLoss(self.squared), direct, over_words, word_regions))[0]
 
 
@@ -133,10 +125,22 @@ FUSED = {
 PARTS = {L.Linear, L.EmbedID, chainer.ChainList, Attention, GRUWeights}
 
 
+def _is_as_shipped(link: Chain) -> bool:
+    """Whether the link computes what the fused code takes it to: no class, method or hook of the user's."""
+    kind = type(link)
+    return (
+        kind in {*PARTS, *FUSED, *FUSED.values()}
+        and not any(callable(getattr(kind, name, None)) for name in vars(link))
+        and not link.local_link_hooks
+        and all(parameter.is_initialized for parameter in link.params())
+        and not (kind is L.Linear and link.b is None)
+        and not (kind is L.EmbedID and link.ignore_label is not None)
+    )
+
+
 def fuse(network: Chain) -> Chain:
-    """Give each link that has a fused subclass that class, in place, unless it holds a link of the user's."""
-    known = {*PARTS, *FUSED, *FUSED.values()}
+    """Give each link that has a fused subclass that class, in place, unless the user has changed a part."""
     for link in network.links():
-        if all(type(part) in known for part in link.links()):
-            link.__class__ = FUSED.get(type(link), type(link))
+        if type(link) in FUSED and all(map(_is_as_shipped, link.links())):
+            link.__class__ = FUSED[type(link)]
     return network

@@ -7,14 +7,10 @@ weights' gradients are products over all rows, after the loop.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from repro.framework import Array, Variable, array_module
+from repro.framework import Array, Variable
 from repro.models.packing import Packing
-from repro.ops.arrays import column_sums, inverse, take_rows, upload
-from repro.ops.attention import AttentionGradient, Slots, attention
-from repro.ops.cells import first_lstm_cell, lstm_cell, lstm_cell_gradient
-from repro.ops.kernels import StepFunction
+from repro.ops.kernels import Kernels, Slots, StepFunction, inverse
 from repro.ops.node import Operation
-from repro.ops.products import PackedMatmul, batched_product, product
 
 
 class Attended(NamedTuple):
@@ -40,8 +36,9 @@ class Workspace(NamedTuple):
 class Recurrence:
     """The step, for training and for decoding. `weights` (4H, width) reads [context 1, ..., context M, h]."""
 
-    def __init__(self, weights: Array, memories: Sequence[Attended]) -> None:
-        self.xp = array_module(weights)
+    def __init__(self, kernels: Kernels, weights: Array, memories: Sequence[Attended]) -> None:
+        self.kernels = kernels
+        self.xp = kernels.xp
         self.dtype = weights.dtype
         self.units = len(weights) // 4
         self.slots = []
@@ -56,8 +53,8 @@ class Recurrence:
         self.of_state = weights[:, self.channels :]
         if memories:
             self.of_state = self.xp.concatenate([self.of_state, *(memory.query for memory in memories)])
-            self.read_contexts = PackedMatmul(self.of_contexts.T)
-        self.read_state = PackedMatmul(self.of_state.T)
+            self.read_contexts = kernels.PackedMatmul(self.of_contexts.T)
+        self.read_state = kernels.PackedMatmul(self.of_state.T)
 
     def workspace(self, rows: int) -> Workspace:
         before, after = self.xp.empty((2, 2, rows, self.units), self.dtype)
@@ -72,12 +69,15 @@ class Recurrence:
         h, c = work.after
         functions = [self.read_state.bind(h_before, work.from_state)]
         for slots, weights in zip(self.slots, work.attentions, strict=True):
-            functions += attention(slots, order, beams, work.from_state, weights, work.contexts)
+            functions += self.kernels.attend(slots, order, beams, work.from_state, weights, work.contexts)
         from_contexts = None
         if self.slots:
             from_contexts = self.xp.empty(from_input.shape, self.dtype)
             functions.append(self.read_contexts.bind(work.contexts, from_contexts))
-        return [*functions, lstm_cell(work.from_state, from_input, from_contexts, c_before, h_before, c, h)]
+        return [
+            *functions,
+            self.kernels.lstm_cell(work.from_state, from_input, from_contexts, c_before, h_before, c, h),
+        ]
 
 
 class AttentiveLSTM(Operation):
@@ -90,21 +90,22 @@ class AttentiveLSTM(Operation):
         self.packing = packing
 
     def forward(self, *inputs: Array) -> Sequence[Array]:
+        kernels = self.kernels
         from_input, h, c, weights, *rest = inputs
         packing = self.packing
         fields = len(Attended._fields)
         memories = [Attended._make(rest[at : at + fields]) for at in range(0, len(rest), fields)]
-        recurrence = Recurrence(weights, memories)
+        recurrence = Recurrence(kernels, weights, memories)
         self.slots = recurrence.slots
         self.of_state = recurrence.of_state
         self.of_contexts = recurrence.of_contexts
         places = packing.places()
-        self.order, self.ranks, self.places, self.rows = upload(
+        self.order, self.ranks, self.places, self.rows = kernels.upload(
             h, packing.order, inverse(packing.order, len(h)), places, inverse(places, packing.mask.size)
         )
         self.work = work = recurrence.workspace(len(from_input))
-        take_rows(h, self.order, out=work.before[0, : len(h)])
-        take_rows(c, self.order, out=work.before[1, : len(c)])
+        kernels.take_rows(h, self.order, out=work.before[0, : len(h)])
+        kernels.take_rows(c, self.order, out=work.before[1, : len(c)])
         functions = recurrence.bind(work, recurrence.xp.ascontiguousarray(from_input), self.order)
         for step in packing.steps:
             for function in functions:
@@ -113,12 +114,13 @@ class AttentiveLSTM(Operation):
         return work.after[0], *self.attentions
 
     def _padded(self, rows: Array) -> Array:
-        return take_rows(rows, self.rows).reshape(*self.packing.mask.shape, -1)
+        return self.kernels.take_rows(rows, self.rows).reshape(*self.packing.mask.shape, -1)
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:
+        kernels = self.kernels
         work = self.work
         h_before, c_before = work.before
-        xp = array_module(h_before)
+        xp = kernels.xp
         dtype = h_before.dtype
         total, units = h_before.shape
         d_states = (
@@ -130,32 +132,43 @@ class AttentiveLSTM(Operation):
         d_gates = xp.empty((total, 4 * units), dtype) if self.slots else d_from_state
 
         saved = work.from_state, c_before, work.after[1]
-        functions = [lstm_cell_gradient(*saved, d_states, d_h, d_c, d_gates, d_from_state)]
+        functions = [kernels.lstm_cell_gradient(*saved, d_states, d_h, d_c, d_gates, d_from_state)]
         if self.slots:
-            functions.append(PackedMatmul(self.of_contexts).bind(d_gates, d_contexts))
-        sums = [AttentionGradient(slots, self.order) for slots in self.slots]
-        for summed, weights, given in zip(sums, work.attentions, upstream[1:], strict=True):
-            d_weights = xp.zeros(weights.shape, dtype) if given is None else take_rows(given, self.places)
-            functions += summed.bind(work.from_state, weights, d_weights, d_contexts, d_from_state)
-        functions.append(PackedMatmul(self.of_state).bind(d_from_state, d_h, carried=True))
+            functions.append(kernels.PackedMatmul(self.of_contexts).bind(d_gates, d_contexts))
+        sums = []  # over the steps, for each memory
+        for slots, weights, given in zip(self.slots, work.attentions, upstream[1:], strict=True):
+            d_keys = xp.zeros(slots.keys.shape, dtype)
+            d_scores = xp.zeros((len(self.order), len(slots.score)), dtype)
+            d_weights = (
+                xp.zeros(weights.shape, dtype) if given is None else kernels.take_rows(given, self.places)
+            )
+            inputs = slots, self.order, work.from_state, weights, d_weights, d_contexts
+            functions += kernels.attend_gradient(*inputs, d_scores, d_from_state, d_keys)
+            sums.append((d_keys, d_scores))
+        functions.append(kernels.PackedMatmul(self.of_state).bind(d_from_state, d_h, carried=True))
         for step in reversed(self.packing.steps):
             for function in functions:
                 function(step)
 
         channels = d_contexts.shape[1]
         d_weights = xp.empty((4 * units, channels + units), dtype)
-        product(d_gates.T, h_before, out=d_weights[:, channels:])
-        gradients = [d_gates, take_rows(d_h, self.ranks), take_rows(d_c, self.ranks), d_weights]
+        kernels.product(d_gates.T, h_before, out=d_weights[:, channels:])
+        gradients = [
+            d_gates,
+            kernels.take_rows(d_h, self.ranks),
+            kernels.take_rows(d_c, self.ranks),
+            d_weights,
+        ]
         if self.slots:
-            product(d_gates.T, work.contexts, out=d_weights[:, :channels])
-        for summed, weights in zip(sums, self.attentions, strict=True):
-            values, _, _, score, query_at, context_at = summed.slots
-            d_query = product(d_from_state[:, query_at : query_at + len(score)].T, h_before)
+            kernels.product(d_gates.T, work.contexts, out=d_weights[:, :channels])
+        for slots, (d_keys, d_scores), weights in zip(self.slots, sums, self.attentions, strict=True):
+            values, _, _, score, query_at, context_at = slots
+            d_query = kernels.product(d_from_state[:, query_at : query_at + len(score)].T, h_before)
             d_values = None
             if len(gradients) in wanted:  # not for frozen image features
                 d_context = self._padded(d_contexts[:, context_at : context_at + values.shape[2]])
-                d_values = batched_product(weights.swapaxes(1, 2), d_context)
-            gradients += [d_values, summed.d_keys, column_sums(summed.d_scores), d_query, None]
+                d_values = kernels.batched_product(weights.swapaxes(1, 2), d_context)
+            gradients += [d_values, d_keys, kernels.column_sums(d_scores), d_query, None]
         return gradients
 
 
@@ -163,7 +176,7 @@ class ImageStep(Operation):
     """h and c after an LSTM's first step, from the gates' inputs. A zero state has nothing to forget."""
 
     def forward(self, *inputs: Array) -> Sequence[Array]:
-        h, c, self.gradient = first_lstm_cell(inputs[0])
+        h, c, self.gradient = self.kernels.first_lstm_cell(inputs[0])
         return h, c
 
     def gradients(self, wanted: Sequence[int], *upstream: Array) -> Sequence[Array]:

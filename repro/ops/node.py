@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from repro.framework import Array, FunctionNode, Variable, chainer
+from repro.ops.kernels import Kernels
 
 
 class Operation:
     """Plain array code, differentiable once. A subclass keeps what `gradients` needs on itself."""
+
+    kernels: Kernels  # those of the node that calls it
 
     def forward(self, *inputs: Array) -> Sequence[Array]:
         raise NotImplementedError
@@ -32,7 +35,8 @@ class FusedNode(FunctionNode):
     Between the operations, results are bare arrays. Pass them on as they are: a view would be a constant.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, kernels: Kernels) -> None:
+        self.kernels = kernels
         self.calls: list[_Call] = []
         self.sources: dict[int, Variable] = {}  # by their id
         self.computed: set[int] = set()  # the ids of the calls' outputs
@@ -47,6 +51,7 @@ class FusedNode(FunctionNode):
                     wanted[index] = self.sources[id(x)] = x
             elif id(x) in self.computed:
                 wanted[index] = x
+        operation.kernels = self.kernels
         outputs = operation.forward(*arrays)
         if wanted:
             self.calls.append(_Call(operation, wanted, outputs))

@@ -1,12 +1,13 @@
 """The ResNet with channels last, and with each batch norm folded into its convolution."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from repro.framework import Array, Chain, chainer
-from repro.models.resnet import ResNet
-from repro.ops.convolution import Convolution, average_to_grid, max_pool
+from repro.framework import Array, Chain, array_module, chainer
+from repro.models.resnet import ResNet, adaptive_windows
+from repro.ops.kernels import kernels_for
 
 
 class FoldedConvolution(Chain):
@@ -21,8 +22,8 @@ class FoldedConvolution(Chain):
         self.add_persistent("b", bias.astype(np.float32))
 
     @cached_property
-    def on_device(self) -> Convolution:
-        return Convolution(self.W, self.b, self.stride)
+    def on_device(self) -> Any:
+        return kernels_for(self.xp).Convolution(self.W, self.b, self.stride)
 
     def forward(self, x: Array, relu: bool = True, shortcut: Array = None) -> Array:
         return self.on_device.convolve(x, relu, shortcut)
@@ -42,6 +43,18 @@ class FoldedBottleneck(Chain):
         return self.conv3(self.conv2(self.conv1(x)), shortcut=shortcut)
 
 
+def average_to_grid(x: Array, side: int) -> Array:
+    """Adaptive average pooling to (N, side * side, C), with PyTorch's overlapping windows."""
+    count, height, width, channels = x.shape
+
+    def averaging(length: int) -> np.ndarray:
+        return np.array([np.eye(length)[window].mean(0) for window in adaptive_windows(length, side)])
+
+    pooling = array_module(x).asarray(np.kron(averaging(height), averaging(width)).astype(x.dtype))
+    by_position = x.reshape(count, height * width, channels).swapaxes(0, 1).reshape(height * width, -1)
+    return (pooling @ by_position).reshape(-1, count, channels).swapaxes(0, 1)
+
+
 class FoldedResNet(Chain):
     def __init__(self, resnet: ResNet) -> None:
         """From a loaded ResNet that is still on the host."""
@@ -53,4 +66,5 @@ class FoldedResNet(Chain):
             self.blocks = chainer.Sequential(*map(FoldedBottleneck, blocks))
 
     def forward(self, images: Array, grid: int) -> Array:
-        return average_to_grid(self.blocks(max_pool(self.conv1(images), padded=not self.caffe)), grid)
+        pooled = kernels_for(self.xp).max_pool(self.conv1(images), padded=not self.caffe)
+        return average_to_grid(self.blocks(pooled), grid)

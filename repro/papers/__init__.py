@@ -3,19 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from repro.backend import Backend
 from repro.data.corpus import Dataset
 from repro.errors import InputError
 from repro.papers.artificial_tokens.paper import ArtificialTokensPaper
-from repro.papers.base import Job, Paper
+from repro.papers.base import Paper
 from repro.papers.cycle_attn.paper import CycleAttnPaper
 from repro.papers.variants import variant_job
 from repro.recipe import read_settings, validate
 from repro.settings import Recipe
 from repro.training.captions import Captioner
-from repro.training.task import Task
-from repro.vision.table import FeatureTable
-from repro.vision.weights import ARCHITECTURES
+from repro.training.task import Job, Task
+from repro.vision.feature_cache import FeatureTable
 
 PAPERS: dict[str, Paper] = {paper.name: paper for paper in (ArtificialTokensPaper(), CycleAttnPaper())}
 
@@ -38,19 +36,20 @@ def all_jobs(recipe: Recipe, seed: int = 0) -> dict[str, Job]:
     return jobs | {name: variant_job(name, recipe, jobs) for name in recipe.variants}
 
 
-def _untrained(job: Job, datasets: Mapping[str, Dataset], backend: Backend) -> Captioner:
-    paper = PAPERS[job.recipe.paper]
-    channels = ARCHITECTURES[job.recipe.vision.architecture].channels
-    captioner = paper.captioner(job, paper.vocabularies(job, datasets), channels)
-    backend.place(captioner.network)
-    return captioner
-
-
 def new_task(
-    job: Job, datasets: Mapping[str, Dataset], features: FeatureTable, upstream: Captioner | None = None
+    job: Job, datasets: Mapping[str, Dataset], features: FeatureTable, needed: Captioner | None = None
 ) -> Task:
-    """Build the job as it is before training. Without an upstream model, it gets an untrained one."""
-    if job.upstream and not upstream:
-        upstream = _untrained(job.upstream, datasets, features.backend)
-    captioner = _untrained(job, datasets, features.backend)
-    return PAPERS[job.recipe.paper].task(job, captioner, datasets, features, upstream)
+    """Build the job as it is before training. `needed` is the model of `job.needs`, or else is untrained."""
+    paper = PAPERS[job.recipe.paper]
+    if needed and not job.trains:
+        return paper.task_type(job, needed, datasets, features, upstream=None)
+
+    def untrained(job: Job) -> Captioner:
+        captioner = paper.task_type.untrained(job, paper.vocabularies(job, datasets))
+        features.backend.place(captioner.network)
+        return captioner
+
+    upstream = needed or (untrained(job.upstream) if job.upstream else None)
+    task = paper.task_type(job, untrained(job), datasets, features, upstream)
+    task.initialise_lazy_parameters()
+    return task

@@ -1,13 +1,11 @@
 """What a run asks of a paper."""
 
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 from pydantic import Field
 
 from repro.data.corpus import SPLITS, Dataset
@@ -16,7 +14,7 @@ from repro.data.selection import Selection
 from repro.data.tokenizers import LATEST_TOKENIZERS, TokenizerVersion
 from repro.data.vocabulary import Vocabulary
 from repro.files import configs_folder
-from repro.framework import Array, Chain
+from repro.framework import Array
 from repro.metrics.registry import MetricName
 from repro.recipe import read_toml
 from repro.records import Record, validated
@@ -24,50 +22,10 @@ from repro.settings import Recipe
 from repro.store.figures import AttentionExample
 from repro.store.paper import Claim, PaperFacts
 from repro.store.records import DataCheck
-from repro.training.captions import Captioner
-from repro.training.task import Task
+from repro.training.task import Job, Task
 from repro.verdict.table import Titles
-from repro.vision.table import FeatureTable
 
 Counts = TypeVar("Counts")
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """One model and one seed: it is trained, captions the test images, and is scored."""
-
-    name: str
-    seed: int
-    recipe: Any  # a variant's has its changes
-    network: type[Chain]
-    tests: dict[str, str]  # each language that it writes, and the key of that language's data set
-    also_reads: tuple[str, ...] = ()
-    upstream: "Job | None" = None  # the job whose model becomes a part of this one's
-    stream: str = ""  # names its random numbers, if they are those of another job
-    is_row: bool = True
-    base: "Job | None" = None  # of a variant
-    also_scored_on: str = ""  # the data set of the model that this one is set beside
-    trains: bool = True  # false if it decodes with its base's model
-
-    def __str__(self) -> str:
-        return f"{self.name}, seed {self.seed}"
-
-    @property
-    def datasets(self) -> list[str]:
-        return [*self.tests.values(), *self.also_reads]
-
-    @property
-    def needs(self) -> "Job | None":
-        """The job that must finish before this one starts."""
-        return self.upstream if self.trains else self.base
-
-    def random(self, epoch: int) -> np.random.Generator:
-        """Return an epoch's random numbers. Epoch 0 has those of the initialisation.
-
-        They do not depend on what ran before, so resuming changes nothing. Jobs that are compared with each
-        other share them, so that they differ only in what is compared.
-        """
-        return np.random.default_rng([self.seed, zlib.crc32((self.stream or self.name).encode()), epoch])
 
 
 @dataclass(frozen=True)
@@ -133,6 +91,7 @@ class Paper(ABC):
     name: str
     recipe_type: type[Recipe]
     reported_type: type[Reported]
+    task_type: type[Task]
     probes: list[list[str]]  # tiny settings under which its networks are fingerprinted
 
     @cached_property
@@ -153,16 +112,6 @@ class Paper(ABC):
 
     @abstractmethod
     def vocabularies(self, job: Job, datasets: Mapping[str, Dataset]) -> dict[str, Vocabulary]: ...
-
-    @abstractmethod
-    def captioner(self, job: Job, vocabularies: dict[str, Vocabulary], channels: int) -> Captioner:
-        """Build the job's network, initialised from its random numbers."""
-
-    @abstractmethod
-    def task(
-        self, job: Job, captioner: Any, datasets: Mapping[str, Dataset], features: FeatureTable, upstream: Any
-    ) -> Task:
-        """`upstream` is the captioner of the job's upstream model, or None if training is over."""
 
     def reads_whole_image_set(self, keys: Collection[str]) -> bool:
         """Whether one zip of all images is a better download than the needed ones singly."""

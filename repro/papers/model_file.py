@@ -8,13 +8,12 @@ from repro.data.vocabulary import Vocabulary
 from repro.errors import InputError
 from repro.models.parameters import load_parameters, parameter_arrays
 from repro.papers import PAPERS, all_jobs, recipe_from
-from repro.papers.base import Job
 from repro.records import Record
 from repro.settings import Recipe, without_paths
 from repro.store.arrays import read_arrays, write_arrays
 from repro.store.records import FORMAT
 from repro.training.captions import Captioner
-from repro.vision.weights import ARCHITECTURES
+from repro.training.task import Job
 
 
 class SavedModel(NamedTuple):
@@ -66,13 +65,11 @@ def load_model(path: Path, backend: Backend) -> SavedModel:
     next_step = "Give a model.npz from a run, or one of the authors' decoders with --vocab."
     arrays, header = read_arrays(path, ModelHeader, next_step)
     recipe = recipe_from(header.recipe, f"in {path}")
-    paper = PAPERS[recipe.paper]
-    channels = ARCHITECTURES[recipe.vision.architecture].channels
     if (job := all_jobs(recipe, header.seed).get(header.job)) is None:
         raise InputError(f"{path}: its recipe has no job {header.job!r}. {next_step}")
     try:
         vocabularies = {name: Vocabulary(v.words, v.languages) for name, v in header.vocabularies.items()}
-        captioner = paper.captioner(job, vocabularies, channels)
+        captioner = PAPERS[recipe.paper].task_type.untrained(job, vocabularies)
     except KeyError as error:  # a whole vocabulary, or one of its marks
         raise InputError(f"{path}: its vocabularies lack {error}. {next_step}") from error
     load_parameters(captioner.network, {n.removeprefix("param"): array for n, array in arrays.items()}, path)

@@ -8,12 +8,18 @@ from dataclasses import replace
 from repro.data.languages import canonical_language
 from repro.errors import InputError
 from repro.framework import Chain
-from repro.papers.base import Job
 from repro.recipe import validate, with_values
 from repro.settings import Recipe, setting
+from repro.training.task import Job
 
 NAME = re.compile(r"[a-z0-9][a-z0-9_.+-]{0,39}")  # it names a folder, on file systems that ignore case too
 CLASS = re.compile(r"[A-Za-z]\w*(\.[A-Za-z]\w*)*:[A-Za-z]\w*")
+
+# Methods that training does not call, though a class may count on it, and what takes their place.
+NOT_CALLED = {
+    "objective": "Every loss that forward returns is added, so weight them there or in loss_weights.",
+    "trainable": "Every parameter is trained, so freeze the others with disable_update() in __init__.",
+}
 
 
 def _own_network(place: str, name: str, base: Job) -> type[Chain]:
@@ -28,6 +34,9 @@ def _own_network(place: str, name: str, base: Job) -> type[Chain]:
         ) from error
     if not (isinstance(network, type) and issubclass(network, base.network)):
         raise InputError(f"{place}.network: {name} must be a subclass of {base.network.__name__}.")
+    for method, advice in NOT_CALLED.items():
+        if callable(getattr(network, method, None)):
+            raise InputError(f"{place}.network: {name} defines {method}, which is never called. {advice}")
     return network
 
 

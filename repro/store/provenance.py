@@ -7,12 +7,11 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
 
 import psutil
 
 import repro
-from repro.processes import blas, blas_threads
+from repro.processes import blas, blas_threads, precision
 from repro.store.records import Conditions, Hardware
 from repro.store.source import source
 
@@ -46,10 +45,6 @@ def _blas() -> str | None:
     keys = "internal_api", "version", "architecture"
     numpys = (info for info in blas().info() if "scipy.libs" not in info["filepath"])  # SciPy brings its own
     return next((" ".join(info[key] for key in keys if info.get(key)) for info in numpys), None)
-
-
-def precision() -> Literal["float32", "tf32"]:
-    return "float32" if os.environ.get("CUPY_TF32", "0") in ("", "0") else "tf32"
 
 
 @cache

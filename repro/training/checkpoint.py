@@ -1,8 +1,10 @@
 """All that training needs to go on, in one file that is replaced whole after each epoch.
 
 The parameters and Adam's two moments are each one flat array, in the order of the parameters' names.
+Frozen parameters are left out. A network's persistent values follow the parameters, each under its own name.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Annotated
@@ -31,16 +33,6 @@ class CheckpointHeader(Record):
     owner: str | None  # the job, its seed, and the digest in its job.json
 
 
-def flat_state(optimizer: Optimizer) -> dict[str, np.ndarray]:
-    """Copy the parameters and Adam's moments to the host."""
-    parameters = parameter_arrays(optimizer.target)
-    serializer = chainer.serializers.DictionarySerializer(path="/")
-    serializer.save(optimizer)
-    moments = {key: [serializer.target[f"{name}/{key}"] for name in parameters] for key in MOMENTS}
-    parts = {"values": list(parameters.values()), **moments}
-    return {key: np.concatenate(arrays, axis=None) for key, arrays in parts.items()}
-
-
 class Checkpoint:
     """Saves an optimiser's state and the history into a job's folder, while training goes on."""
 
@@ -51,7 +43,7 @@ class Checkpoint:
         self.owner = owner
         self.layout = {name: list(p.shape) for name, p in sorted(optimizer.target.namedparams())}
         self.history: list[Epoch] = []
-        self.selected = np.empty(0, np.float32)  # the parameters after the best epoch
+        self.selected: dict[str, np.ndarray] = {}  # the network after the best epoch
         self.writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
@@ -64,11 +56,16 @@ class Checkpoint:
         """Copy the state, and let the writer's thread save it."""
         self.check_writer(wait=True)
         self.history.append(entry)
-        arrays = flat_state(self.optimizer)
+        values = parameter_arrays(self.optimizer.target)
+        arrays = self._flattened("values", values)
+        state = chainer.serializers.DictionarySerializer(path="/")
+        state.save(self.optimizer)
+        for key in MOMENTS:
+            arrays |= self._flattened(key, {name: state.target[f"{name}/{key}"] for name in self.layout})
         if self.best_epoch == entry.epoch:
-            self.selected = arrays["values"]
+            self.selected = values
         else:
-            arrays["selected"] = self.selected
+            arrays |= self._flattened("selected", self.selected)
         header = CheckpointHeader(
             format=FORMAT, layout=self.layout, steps=self.optimizer.t, history=self.history, owner=self.owner
         )
@@ -89,15 +86,18 @@ class Checkpoint:
         lines = (json_text(entry.as_json(), indent=None) for entry in self.history)
         write_text(self.folder.history_file, "".join(lines))
 
-    def _flat(self, arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray:
+    def _flattened(self, key: str, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        persistent = {key + name: named[name] for name in sorted(named.keys() - self.layout.keys())}
+        return {key: np.concatenate([named[name] for name in self.layout], axis=None), **persistent}
+
+    def _by_name(self, key: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The inverse of `_flattened`."""
         size = self.optimizer.target.count_params()
         if key not in arrays or arrays[key].shape != (size,) or arrays[key].dtype != np.float32:
             raise InputError(f"{self.path} lacks `{key}`, an array of {size:,} floats. {TRAIN_ANEW}")
-        return arrays[key]
-
-    def _by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        parts = np.split(flat, np.cumsum([np.prod(shape) for shape in self.layout.values()])[:-1])
-        return {name: part.reshape(self.layout[name]) for name, part in zip(self.layout, parts, strict=True)}
+        parts = np.split(arrays[key], np.cumsum([math.prod(shape) for shape in self.layout.values()])[:-1])
+        named = {name: part.reshape(self.layout[name]) for name, part in zip(self.layout, parts, strict=True)}
+        return named | {name.removeprefix(key): arrays[name] for name in arrays if name.startswith(f"{key}/")}
 
     def resume(self) -> None:
         if not self.path.exists():
@@ -107,14 +107,14 @@ class Checkpoint:
             raise InputError(f"{self.path} is of another job, or of other settings or inputs. {TRAIN_ANEW}")
         if list(header.layout.items()) != list(self.layout.items()):
             raise InputError(f"{self.path} has another model's layout. Delete it, or choose another --out.")
-        load_parameters(self.optimizer.target, self._by_name(self._flat(arrays, "values")), self.path)
+        load_parameters(self.optimizer.target, self._by_name("values", arrays), self.path)
         state = {f"{name}/t": np.array(header.steps) for name in ["", *self.layout]}
         for key in MOMENTS:
-            state |= {f"{name}/{key}": part for name, part in self._by_name(self._flat(arrays, key)).items()}
+            state |= {f"{name}/{key}": part for name, part in self._by_name(key, arrays).items()}
         chainer.serializers.NpzDeserializer(state, path="/", ignore_names="/epoch").load(self.optimizer)
         self.history = header.history
         best = "values" if self.best_epoch == self.history[-1].epoch else "selected"
-        self.selected = self._flat(arrays, best)
+        self.selected = self._by_name(best, arrays)
 
     def restore_best(self) -> None:
-        load_parameters(self.optimizer.target, self._by_name(self.selected), self.path)
+        load_parameters(self.optimizer.target, self.selected, self.path)

@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from repro.errors import InputError
-from repro.framework import Array, Optimizer, Variable
+from repro.framework import Array, Optimizer, Variable, seeded
+from repro.models.parameters import trained_parameters
 from repro.progress import clock, log, progress_bar
 from repro.store.records import Epoch
 from repro.training.checkpoint import TRAIN_ANEW, Checkpoint
-from repro.training.task import Batch, Task
-from repro.vision.table import FeatureTable
+from repro.training.task import Batch, Task, total_loss
+from repro.vision.feature_cache import FeatureTable
 
 STEPS_BETWEEN_CHECKS = 100  # reading a loss makes the host wait for a GPU
 
 
 def make_optimizer(task: Task) -> Optimizer:
     settings = task.recipe.train
-    return task.features.backend.adam(task.trainable(), settings.learning_rate, settings.clip_norm)
+    return task.features.backend.adam(task.network, settings.learning_rate, settings.clip_norm)
 
 
 def _with_features(batches: Sequence[Batch], features: FeatureTable | None) -> Iterator[tuple[Batch, Array]]:
@@ -56,15 +57,21 @@ def run_updates(
     def objective(batch: Batch, images: Array) -> Variable:
         losses = task.losses(batch, images, random)
         totals.update({name: totals.get(name, 0) + loss.array for name, loss in losses.items()})
-        return task.objective(losses)
+        return total_loss(task.network, losses)
 
-    with np.errstate(all="ignore"):  # the check below reports what NumPy would warn of
+    # The check below reports what NumPy would warn of.
+    with seeded(random, task.features.device), np.errstate(all="ignore"):
         for step, pair in enumerate(_with_features(batches, task.features if task.sees_images else None), 1):
             optimizer.update(objective, *pair)
             due = step % STEPS_BETWEEN_CHECKS == 0 or step == len(batches)
             if due and not math.isfinite(float(sum(totals.values()))):
                 raise FloatingPointError("the loss is not finite")
             advance(1)
+    if trained_parameters(task.network).keys() != optimizer.target.parameters.keys():
+        raise InputError(
+            f"{type(task.network).__name__} freezes or frees parameters during training, which cannot be "
+            "resumed. Call disable_update and enable_update in its __init__."
+        )
     return {name: float(total) / len(batches) for name, total in totals.items()}
 
 

@@ -18,12 +18,11 @@ from repro.data.pixels import load_pixels
 from repro.errors import InputError, refuse_any
 from repro.files import remove_unfinished, value_digest
 from repro.framework import CPU, Chain, Device
-from repro.processes import blas_threads, thread_pool
+from repro.processes import blas_threads, precision, thread_pool
 from repro.progress import progress_bar
 from repro.settings import Vision
-from repro.store.provenance import precision
+from repro.vision.feature_cache import FeatureStore
 from repro.vision.resnet import build_resnet, extract
-from repro.vision.store import FeatureStore
 from repro.vision.weights import ARCHITECTURES, load_weights
 
 IMAGES_PER_BATCH = 32

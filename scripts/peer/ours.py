@@ -11,8 +11,9 @@ from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Texts
 from repro.models.show_and_tell import ShowAndTell
 from repro.papers.cycle_attn.task import EnglishAttention
 from repro.training.beam import beam_search
+from repro.training.task import total_loss
+from repro.vision.feature_cache import FeatureTable
 from repro.vision.resnet import build_resnet, extract
-from repro.vision.table import FeatureTable
 from repro.vision.weights import load_weights
 
 from . import workloads as W
@@ -47,7 +48,7 @@ def cycle_train(backend: Backend) -> Step:
     network = backend.place(CycleAttn(sizes, 0.5, random, english_mode="literal"))
     adam = backend.adam(network, 4e-4, 5.0)
     batches = [(network.xp.asarray(grid), Texts(de, en, en)) for grid, en, de in W.cycle_batches()]
-    return lambda i: adam.update(lambda: network.objective(network(*batches[i % len(batches)], random)))
+    return lambda i: adam.update(lambda: total_loss(network, network(*batches[i % len(batches)], random)))
 
 
 def resnet(backend: Backend, architecture: str, count: int, size: int) -> Step:
@@ -61,7 +62,7 @@ def update(kind: type[SoftAttn], words: int, backend: Backend) -> Step:
     random = np.random.default_rng(0)
     sizes = Sizes(W.CHANNELS, W.HIDDEN, W.HIDDEN, W.HIDDEN, words, W.CYCLE_EN_WORDS, W.CYCLE_EN_WORDS)
     network = backend.place(kind(sizes, 0.5, random))
-    adam = backend.adam(network.trainable(), 4e-4, 5.0)
+    adam = backend.adam(network, 4e-4, 5.0)
     grids: dict[str, np.ndarray] = {}
     english: dict[str, np.ndarray] = {}
     batches = []
@@ -76,7 +77,7 @@ def update(kind: type[SoftAttn], words: int, backend: Backend) -> Step:
     def step(i: int) -> None:
         images, texts = batches[i % len(batches)]
         texts = texts._replace(english_attention=cached[images] if cached else None)
-        adam.update(lambda: network.objective(network(features[images], texts, random)))
+        adam.update(lambda: total_loss(network, network(features[images], texts, random)))
 
     return step
 

@@ -1,11 +1,20 @@
-"""The kernels of `ops/attention.py`. A step reads each sentence's keys and values once, for all its beams.
+"""One step of additive attention, softmax(score . tanh(key + query)), and its gradient.
 
-Memory bounds them, so they read four slots at a time, which keeps more of it on the way.
+Shapes: B sentences, S slots, A attention units, D channels. Each sentence of a step has K queries (the
+beams), and so K rows. The gradient takes the tanh again, which is faster than storing it.
+
+A step reads each sentence's keys and values once, for all its beams. Memory bounds the kernels, so they read
+four slots at a time, which keeps more of it on the way.
 """
+
+from functools import partial
 
 from numpy import ndarray
 
+from repro.models.packing import Step
 from repro.ops.cpu.compiling import ONE, ZERO, exp, inlined, kernel, largest, tanh
+from repro.ops.cpu.threads import in_parts
+from repro.ops.kernels import Slots, StepFunction
 
 
 @inlined
@@ -34,7 +43,7 @@ def _softmax(x: ndarray) -> None:
 
 
 @kernel
-def attend(
+def _attend(
     values: ndarray, keys: ndarray, padding: ndarray, score: ndarray, query_at: int, context_at: int,
     order: ndarray, queries: ndarray, weights: ndarray, contexts: ndarray, first: int, last: int,
 ) -> None:  # fmt: skip
@@ -88,7 +97,7 @@ def _add_products(values: ndarray, x: ndarray, totals: ndarray) -> None:
 
 
 @kernel
-def gradient(
+def _gradient(
     values: ndarray, keys: ndarray, padding: ndarray, score: ndarray, query_at: int, context_at: int,
     order: ndarray, queries: ndarray, weights: ndarray, d_weights: ndarray, d_contexts: ndarray,
     d_scores: ndarray, d_queries: ndarray, d_keys: ndarray, first: int, last: int,
@@ -114,3 +123,37 @@ def gradient(
                 d_key[a] += d_sum
                 d_query[a] += d_sum
                 d_score[a] += d_energy * t
+
+
+def attend(
+    slots: Slots, order: ndarray, beams: int, queries: ndarray, weights: ndarray, contexts: ndarray
+) -> list[StepFunction]:
+    """The functions that fill a step's weights (rows, S) and contexts. `order` names its sentences."""
+    _, size, channels = slots.values.shape
+
+    def run(step: Step) -> None:
+        rows = step.rows
+        sentences = order[: step.size // beams]
+        work = partial(_attend, *slots, sentences, queries[rows], weights[rows], contexts[rows])
+        in_parts(work, len(sentences), step.size * size * (channels + len(slots.score)))
+
+    return [run]
+
+
+def attend_gradient(
+    slots: Slots, order: ndarray, queries: ndarray, weights: ndarray, d_weights: ndarray, d_contexts: ndarray,
+    d_scores: ndarray, d_queries: ndarray, d_keys: ndarray,
+) -> list[StepFunction]:  # fmt: skip
+    """The functions that fill the gradient of a step's queries, with K = 1. They overwrite `d_weights`.
+
+    They add to the gradients of the keys, and of the score vector (B, A) for each sentence.
+    """
+    _, size, channels = slots.values.shape
+
+    def run(step: Step) -> None:
+        rows = step.rows
+        inputs = order, queries[rows], weights[rows], d_weights[rows], d_contexts[rows]
+        work = partial(_gradient, *slots, *inputs, d_scores, d_queries[rows], d_keys)
+        in_parts(work, step.size, step.size * size * (channels + len(slots.score)))
+
+    return [run]

@@ -1,8 +1,20 @@
-"""The kernels of `ops/cells.py`. Each loop writes few arrays, or the compiler would not vectorise it."""
+"""The pointwise part of an LSTM or GRU step, and its gradient. Gates are in PyTorch's order.
 
+Each function binds arrays of packed rows, and returns the function that does one step on them. A gradient
+that is carried from step to step has one row for each sentence instead, and starts as zeros.
+Each loop of a kernel writes few arrays, or the compiler would not vectorise it.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
 from numpy import ndarray
 
+from repro.models.packing import Step
 from repro.ops.cpu.compiling import ONE, inlined, kernel, sigmoid, tanh
+from repro.ops.cpu.threads import in_parts
+from repro.ops.kernels import StepFunction
 
 
 @inlined
@@ -34,7 +46,7 @@ def _quarters(x: ndarray, units: int) -> tuple[ndarray, ndarray, ndarray, ndarra
 
 
 @kernel
-def lstm(
+def _lstm(
     from_input: ndarray,
     from_contexts: ndarray,
     attends: bool,
@@ -61,7 +73,7 @@ def lstm(
 
 
 @kernel
-def lstm_gradient(
+def _lstm_gradient(
     gates: ndarray,
     c_before: ndarray,
     c: ndarray,
@@ -94,7 +106,7 @@ def lstm_gradient(
 
 
 @kernel
-def gru(
+def _gru(
     from_input: ndarray, bias: ndarray, h_before: ndarray, gates: ndarray, candidate: ndarray, h: ndarray
 ) -> None:
     count, directions, units = h.shape
@@ -111,7 +123,7 @@ def gru(
 
 
 @kernel
-def gru_gradient(
+def _gru_gradient(
     gates: ndarray,
     candidate: ndarray,
     h_before: ndarray,
@@ -140,3 +152,122 @@ def gru_gradient(
                 d[j] *= update[j]
                 d_update[j] = d[j] * (h_before[n, k, j] - new[j]) * (ONE - update[j])
             _copy(d_state[n, k, : 2 * units], d_input[n, k])
+
+
+def _hand_on(step: Step, state: ndarray, before: ndarray) -> None:
+    """Copy the step's state to the next step's rows."""
+    end = step.rows.stop
+    before[end : end + step.next_size] = state[step.first : step.first + step.next_size]
+
+
+def lstm_cell(
+    gates: ndarray,
+    from_input: ndarray,
+    from_contexts: ndarray | None,
+    c_before: ndarray,
+    h_before: ndarray,
+    c: ndarray,
+    h: ndarray,
+) -> StepFunction:
+    """Fill c and h, and the next step's c_before and h_before. `from_contexts` may be None.
+
+    The first 4H columns of `gates` come as the recurrent product, and leave activated.
+    """
+    attends = from_contexts is not None
+    second = from_input if from_contexts is None else from_contexts
+
+    def run(step: Step) -> None:
+        rows = step.rows
+        inputs = from_input[rows], second[rows], attends, c_before[rows]
+        work = partial(_lstm, *inputs, gates[rows], c[rows], h[rows])
+        in_parts(work, step.size, from_input[rows].size)
+        _hand_on(step, c, c_before)
+        _hand_on(step, h, h_before)
+
+    return run
+
+
+def lstm_cell_gradient(
+    gates: ndarray,
+    c_before: ndarray,
+    c: ndarray,
+    d_output: ndarray,
+    d_h: ndarray,
+    d_c: ndarray,
+    d_gates: ndarray,
+    d_from_state: ndarray,
+) -> StepFunction:
+    """Fill d_gates and the first 4H columns of d_from_state, which may be one array.
+
+    h's gradient is d_output plus the carried d_h. The carried d_c turns into the gradient of c_before.
+    """
+
+    def run(step: Step) -> None:
+        rows = step.rows
+        inputs = gates[rows], c_before[rows], c[rows], d_output[rows], d_h
+        work = partial(_lstm_gradient, *inputs, d_c, d_gates[rows], d_from_state[rows])
+        in_parts(work, step.size, d_gates[rows].size)
+
+    return run
+
+
+def first_lstm_cell(from_input: ndarray) -> tuple[ndarray, ndarray, Callable[[ndarray, ndarray], ndarray]]:
+    """One step from a zero state. Return h, c, and the function from their gradients to the input's."""
+    input_gate, _, cell_input, output_gate = np.split(from_input, 4, axis=1)
+    input_gate, output_gate = (np.tanh(gate * 0.5) * 0.5 + 0.5 for gate in (input_gate, output_gate))
+    cell_input = np.tanh(cell_input)
+    c = input_gate * cell_input
+    squashed = np.tanh(c)
+
+    def gradient(d_h: ndarray, d_c: ndarray) -> ndarray:
+        d_c = d_c + d_h * output_gate * (1 - squashed * squashed)
+        d_input_gate = d_c * cell_input * input_gate * (1 - input_gate)
+        d_cell_input = d_c * input_gate * (1 - cell_input * cell_input)
+        d_output_gate = d_h * squashed * output_gate * (1 - output_gate)
+        return np.hstack([d_input_gate, np.zeros_like(c), d_cell_input, d_output_gate])
+
+    return output_gate * squashed, c, gradient
+
+
+def gru_cell(
+    gates: ndarray, from_input: ndarray, bias: ndarray, h_before: ndarray, candidate: ndarray, h: ndarray
+) -> StepFunction:
+    """Fill the candidate and h, (rows, directions, H), and the next step's h_before.
+
+    `gates` comes as the recurrent product. It leaves as the two gates, and the candidate's recurrent part.
+    """
+
+    def run(step: Step) -> None:
+        rows = step.rows
+        _gru(from_input[rows], bias, h_before[rows], gates[rows], candidate[rows], h[rows])
+        _hand_on(step, h, h_before)
+
+    return run
+
+
+def gru_cell_gradient(
+    gates: ndarray,
+    candidate: ndarray,
+    h_before: ndarray,
+    d_output: ndarray,
+    d_h: ndarray,
+    d_direct: ndarray,
+    d_input: ndarray,
+    d_state: ndarray,
+) -> StepFunction:
+    """Fill d_input and d_state. h's gradient is d_output plus the carried d_h and d_direct.
+
+    d_direct turns into the part of h_before's gradient that skips the product.
+    """
+
+    def run(step: Step) -> None:
+        rows = step.rows
+        inputs = gates[rows], candidate[rows], h_before[rows], d_output[rows], d_h[: step.size]
+        _gru_gradient(*inputs, d_direct, d_input[rows], d_state[rows])
+
+    return run
+
+
+def tanh_gradient(y: ndarray, d_y: ndarray) -> ndarray:
+    """For a matrix y = tanh(x)."""
+    return d_y * (1 - y * y)

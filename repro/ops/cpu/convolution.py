@@ -1,21 +1,12 @@
 """Convolution and pooling of channels-last images, on the calling thread. No patch is copied."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from repro.ops.cpu.compiling import kernel
-from repro.ops.cpu.products import Epilogue, Left, aligned, multiply_blocks, pack
-
-
-def framed(x: np.ndarray, before: int, height: int, width: int) -> np.ndarray:
-    """x amid zeros, from row and column `before` on."""
-    out = aligned(len(x), height, width, x.shape[3])
-    bottom = before + x.shape[1]
-    right = before + x.shape[2]
-    out[:, :before] = out[:, bottom:] = out[:, :, :before] = out[:, :, right:] = 0
-    out[:, before:bottom, before:right] = x
-    return out
+from repro.ops.cpu.products import NOTHING, Epilogue, Left, aligned, framed, multiply_blocks, pack
+from repro.ops.cpu.winograd import ByTiles, suits
 
 
 @lru_cache(64)
@@ -45,8 +36,30 @@ class Direct:
         return y.reshape(*corners.shape, -1)
 
 
+class Convolution:
+    """relu(x * weights + bias + shortcut), with weights (size, size, inputs, outputs) of an odd size."""
+
+    def __init__(self, weights: np.ndarray, bias: np.ndarray, stride: int) -> None:
+        self.weights = weights
+        self.bias = bias
+        self.stride = stride
+
+    @cached_property
+    def _direct(self) -> Direct:
+        return Direct(self.weights, self.stride)
+
+    @cached_property
+    def _by_tiles(self) -> ByTiles:
+        return ByTiles(self.weights)
+
+    def convolve(self, x: np.ndarray, relu: bool, shortcut: np.ndarray | None = None) -> np.ndarray:
+        floor = np.float32(0 if relu else -np.inf)
+        epilogue = Epilogue(self.bias, NOTHING if shortcut is None else shortcut.ravel(), floor)
+        return (self._by_tiles if suits(self.weights, self.stride, x.shape[1]) else self._direct)(x, epilogue)
+
+
 @kernel
-def max_pool(x: np.ndarray, before: int, out: np.ndarray) -> None:
+def _max_pool(x: np.ndarray, before: int, out: np.ndarray) -> None:
     """`out` comes as zeros."""
     for n, row, column in np.ndindex(out.shape[:3]):
         peaks = out[n, row, column]
@@ -54,3 +67,12 @@ def max_pool(x: np.ndarray, before: int, out: np.ndarray) -> None:
             for j in range(max(0, 2 * column - before), min(2 * column - before + 3, x.shape[2])):
                 for c, value in enumerate(x[n, i, j]):
                     peaks[c] = np.maximum(peaks[c], value)
+
+
+def max_pool(x: np.ndarray, padded: bool) -> np.ndarray:
+    """3 x 3 windows at stride 2, over x >= 0. Unpadded windows are Caffe's, whose count rounds up."""
+    before = int(padded)
+    count, height, width, channels = x.shape
+    pooled = np.zeros((count, (height + before) // 2, (width + before) // 2, channels), x.dtype)
+    _max_pool(x, before, pooled)
+    return pooled

@@ -5,11 +5,16 @@ Every sum runs in the order of its terms, so no result depends on the threads.
 
 import math
 from functools import partial
+from itertools import product as pairs
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from repro.framework import Array
+from repro.models.packing import Step
+from repro.ops.cpu import vectors
 from repro.ops.cpu.compiling import MINUS_INFINITY, ONE, inlined, kernel
+from repro.ops.cpu.threads import in_parts, one_blas_thread
 from repro.ops.cpu.vectors import (
     LANES,
     at_least,
@@ -21,13 +26,14 @@ from repro.ops.cpu.vectors import (
     store_one,
     zeros,
 )
-from repro.ops.threads import in_parts
+from repro.ops.kernels import StepFunction
 
 ROWS = 6  # of a tile, whose sums stay in registers
 # A block of these sizes stays in the second-level cache.
 BLOCK_ROWS = 16 * ROWS
 BLOCK_DEPTH = 512
 BLOCK_PANELS = 512 // LANES
+BLAS_BLOCK = 512  # rows and columns of the result, for one call of BLAS
 LINE = 16  # floats in a cache line
 NOTHING = np.empty(0, np.float32)
 
@@ -58,6 +64,16 @@ def aligned(*shape: int) -> np.ndarray:
     spare = np.empty(math.prod(shape) + LINE, np.float32)
     skipped = -spare.ctypes.data // 4 % LINE
     return spare[skipped : len(spare) - LINE + skipped].reshape(shape)
+
+
+def framed(x: np.ndarray, before: int, height: int, width: int) -> np.ndarray:
+    """x amid zeros, from row and column `before` on."""
+    out = aligned(len(x), height, width, x.shape[3])
+    bottom = before + x.shape[1]
+    right = before + x.shape[2]
+    out[:, :before] = out[:, bottom:] = out[:, :, :before] = out[:, :, right:] = 0
+    out[:, before:bottom, before:right] = x
+    return out
 
 
 @kernel
@@ -233,3 +249,65 @@ def multiply(x: np.ndarray, panels: np.ndarray, out: np.ndarray, bias: np.ndarra
     epilogue = Epilogue() if bias is None else Epilogue(bias)
     work = partial(multiply_blocks, left, panels[None], epilogue, out)
     in_parts(work, _block_count(left, panels[None]), panels.size * max(rows, LINE) // LINE)
+
+
+class PackedMatmul:
+    """x -> x @ matrix + bias, for many x. The matrix is put in the order that the device wants, once."""
+
+    def __init__(self, matrix: Array, bias: Array = None) -> None:
+        self.width = matrix.shape[1]
+        self.bias = bias
+        self.packed = matrix.dtype == np.float32
+        self.matrix = pack(matrix) if self.packed else matrix
+
+    def __call__(self, x: Array, out: Array = None) -> Array:
+        if out is None:
+            out = np.empty((len(x), self.width), x.dtype)
+        if self.packed:
+            multiply(x, self.matrix, out, self.bias)
+            return out
+        np.matmul(x, self.matrix, out=out)
+        if self.bias is not None:
+            out += self.bias
+        return out
+
+    def bind(self, x: Array, out: Array, carried: bool = False) -> StepFunction:
+        """The product of a step's rows. It goes to those rows of `out`, or if `carried` to its first rows."""
+        return lambda step: self(x[step.rows], out[: step.size] if carried else out[step.rows])
+
+
+def bind_batched(x: Array, matrices: Array, out: Array, carried: bool = False) -> StepFunction:
+    """out[:, k] = x[:, k] @ matrices[k] for each k, as in `PackedMatmul.bind`."""
+    products = [PackedMatmul(matrix).bind(x[:, k], out[:, k], carried) for k, matrix in enumerate(matrices)]
+
+    def run(step: Step) -> None:
+        for each in products:
+            each(step)
+
+    return run
+
+
+def batched_product(x: Array, matrices: Array) -> Array:
+    """x @ matrices, for stacks of them too."""
+    return x @ matrices
+
+
+def product(x: Array, matrix: Array, bias: Array = None, out: Array = None) -> Array:
+    """x @ matrix + bias, once. Our kernel is ahead of BLAS at that only with AVX-512."""
+    if matrix.dtype != np.float32 or vectors.AVX_512:
+        return PackedMatmul(matrix, bias)(x, out)
+    if out is None:
+        out = np.empty((len(x), matrix.shape[1]), x.dtype)
+    corners = list(pairs(*(range(0, size, BLAS_BLOCK) for size in out.shape)))
+
+    def work(first: int, last: int) -> None:
+        for top, left in corners[first:last]:
+            rows, columns = slice(top, top + BLAS_BLOCK), slice(left, left + BLAS_BLOCK)
+            with np.errstate(all="ignore"):  # as in the kernels
+                np.matmul(x[rows], matrix[:, columns], out=out[rows, columns])
+                if bias is not None:
+                    out[rows, columns] += bias[columns]
+
+    with one_blas_thread():
+        in_parts(work, len(corners), out.size * len(matrix) // 64)
+    return out

@@ -3,8 +3,7 @@
 import numpy as np
 
 from repro.ops.cpu.compiling import inlined, kernel
-from repro.ops.cpu.convolution import framed
-from repro.ops.cpu.products import Epilogue, Left, aligned, apply_epilogue, multiply_blocks, pack
+from repro.ops.cpu.products import Epilogue, Left, aligned, apply_epilogue, framed, multiply_blocks, pack
 from repro.ops.cpu.vectors import LANES, load, multiply_add, store, zeros
 
 TILE = 4

@@ -9,16 +9,17 @@ from repro.data.vocabulary import UNKNOWN_2017, Vocabulary, frequent_words
 from repro.models.show_and_tell import ShowAndTell
 from repro.papers.artificial_tokens.corpus import WHOLE, LoggedCounts, read_corpus
 from repro.papers.artificial_tokens.settings import TokensRecipe
-from repro.papers.artificial_tokens.task import MultilingualCaptioner, MultilingualTask
-from repro.papers.base import Corpus, CorpusSource, Job, Paper, Reported
+from repro.papers.artificial_tokens.task import MultilingualTask
+from repro.papers.base import Corpus, CorpusSource, Paper, Reported
 from repro.store.paper import Claim
-from repro.vision.table import FeatureTable
+from repro.training.task import Job
 
 
 class ArtificialTokensPaper(Paper):
     name = "artificial-tokens"
     recipe_type = TokensRecipe
     reported_type = Reported[LoggedCounts]
+    task_type = MultilingualTask
     probes = [["model.units=6", "train.batch_size=4"]]  # noqa: RUF012
 
     def jobs(self, recipe: TokensRecipe, seed: int) -> dict[str, Job]:
@@ -58,22 +59,6 @@ class ArtificialTokensPaper(Paper):
         each = (frequent_words(datasets[key].training_captions(), min_count) for key in job.datasets)
         starts = list(job.tests) if len(job.tests) > 1 else []
         return {"words": Vocabulary.build((word for words in each for word in words), UNKNOWN_2017, starts)}
-
-    def captioner(
-        self, job: Job, vocabularies: dict[str, Vocabulary], channels: int
-    ) -> MultilingualCaptioner:
-        network = job.network(len(vocabularies["words"]), channels, job.recipe.model.units, job.random(0))
-        return MultilingualCaptioner(network, vocabularies["words"], list(job.tests))
-
-    def task(
-        self,
-        job: Job,
-        captioner: MultilingualCaptioner,
-        datasets: Mapping[str, Dataset],
-        features: FeatureTable,
-        upstream: None,
-    ) -> MultilingualTask:
-        return MultilingualTask(job, captioner, datasets, features)
 
     def claims(self, recipe: TokensRecipe) -> list[Claim]:
         languages = recipe.data.languages

@@ -13,7 +13,7 @@ class ShuffledSplit(Split):
     order: Language  # the language whose file orders the images, or "each" for a split of its own
 
 
-class Model(Section):
+class TokensModel(Section):
     units: Width
 
 
@@ -24,7 +24,7 @@ class Multilingual(Section):
 
 class TokensRecipe(Recipe):
     split: ShuffledSplit
-    model: Model
+    model: TokensModel
     multilingual: Multilingual
 
     @model_validator(mode="after")

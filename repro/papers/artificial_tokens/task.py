@@ -1,20 +1,19 @@
 """Training and decoding one row, which has one language or several."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from repro.data.corpus import Dataset
 from repro.data.vocabulary import Vocabulary
-from repro.framework import Array, Variable, chainer
-from repro.metrics.scoring import Validator
+from repro.framework import Array, inference_mode, seeded
 from repro.models.decoder import Stepper
+from repro.models.packing import Sentences
 from repro.models.show_and_tell import ShowAndTell
-from repro.papers.base import Job
 from repro.settings import Decode
 from repro.training.captions import Caption, Captioner, Words, generate
-from repro.training.task import Batch, Example, Task, shuffled_batches
-from repro.vision.table import FeatureTable
+from repro.training.task import Batch, Example, Job, Task, shuffled_batches
+from repro.vision.weights import ARCHITECTURES
 
 
 class MultilingualCaptioner(Captioner):
@@ -27,7 +26,7 @@ class MultilingualCaptioner(Captioner):
         return self.network.stepper(features[:, 0])
 
     def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]:
-        with chainer.no_backprop_mode():
+        with inference_mode():
             return generate(self.stepper(features), self.vocabularies["words"], language, decode)
 
 
@@ -47,21 +46,19 @@ def mixed_batches(
 
 
 class MultilingualTask(Task):
-    def __init__(
-        self, job: Job, captioner: Captioner, datasets: Mapping[str, Dataset], features: FeatureTable
-    ) -> None:
-        by_language = {language: datasets[key] for language, key in job.tests.items()}
-        super().__init__(job.recipe, captioner, by_language, features)
-        vocabulary = captioner.vocabularies["words"]
-        self.examples = {
-            language: [
-                Example(image, vocabulary.encode(words, language))
-                for image, words in dataset.training_pairs()
-            ]
-            for language, dataset in self.datasets.items()
-        }
-        self.validators = {
-            language: Validator(dataset.references("val"), self.recipe.score.protocol, language)
+    @classmethod
+    def untrained(cls, job: Job, vocabularies: dict[str, Vocabulary]) -> MultilingualCaptioner:
+        channels = ARCHITECTURES[job.recipe.vision.architecture].channels
+        random = job.random(0)
+        with seeded(random):
+            network = job.network(len(vocabularies["words"]), channels, job.recipe.model.units, random)
+        return MultilingualCaptioner(network, vocabularies["words"], list(job.tests))
+
+    @cached_property
+    def examples(self) -> dict[str, list[Example]]:
+        encode = self.captioner.vocabularies["words"].encode
+        return {
+            language: [Example(image, encode(words, language)) for image, words in dataset.training_pairs()]
             for language, dataset in self.datasets.items()
         }
 
@@ -71,8 +68,8 @@ class MultilingualTask(Task):
         stuck = self.recipe.multilingual.epochs == "single-update" and len(self.examples) > 1 and epoch > 1
         return batches[:1] if stuck else batches
 
-    def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
-        return {"words": self.network(features[:, 0], [example.caption for example in batch])}
+    def inputs(self, batch: Batch, features: Array, random: np.random.Generator) -> tuple[Array, Sentences]:
+        return features[:, 0], [example.caption for example in batch]
 
     def _captions(self, language: str, split: str) -> list[Caption]:
         return self.in_batches(

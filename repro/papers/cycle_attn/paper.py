@@ -9,15 +9,14 @@ from repro.data.corpus import Dataset
 from repro.data.multi30k import needed_files
 from repro.data.vocabulary import UNKNOWN, Vocabulary, frequent_words
 from repro.framework import Array
-from repro.models.cycle_attn import CycleAttn, DualAttn, Sizes, SoftAttn, Trans
-from repro.models.parameters import initialise_as_in_chainer
-from repro.papers.base import Corpus, CorpusSource, Job, Paper, Reported
+from repro.models.cycle_attn import CycleAttn, DualAttn, SoftAttn, Trans
+from repro.papers.base import Corpus, CorpusSource, Paper, Reported
 from repro.papers.cycle_attn.corpus import Multi30KCounts, read_corpus, task_and_language
 from repro.papers.cycle_attn.settings import CycleRecipe
-from repro.papers.cycle_attn.task import AttentionCaptioner, EnglishAidedTask, ImageTask, entropy
+from repro.papers.cycle_attn.task import AttentionCaptioner, AttentionTask, entropy
 from repro.store.figures import AttentionExample
 from repro.store.paper import Claim
-from repro.vision.table import FeatureTable
+from repro.training.task import Job
 
 
 class Row(NamedTuple):
@@ -43,6 +42,7 @@ class CycleAttnPaper(Paper):
     name = "cycle-attn"
     recipe_type = CycleRecipe
     reported_type = Reported[Multi30KCounts]
+    task_type = AttentionTask
     probes = [  # noqa: RUF012
         TINY,
         [*TINY, "cycle.english=joint", "cycle.squared=true", "cycle.weight=2", "model.start_values=chainer"],
@@ -81,40 +81,6 @@ class CycleAttnPaper(Paper):
             name: Vocabulary.build(frequent_words(datasets[key].training_captions(), min_count), UNKNOWN)
             for name, key in zip(("words", "encoder", "english"), job.datasets, strict=False)
         }
-
-    def captioner(self, job: Job, vocabularies: dict[str, Vocabulary], channels: int) -> AttentionCaptioner:
-        model = job.recipe.model
-        cycle = job.recipe.cycle
-        languages = list(job.tests)
-        sizes = Sizes(channels, model.units, model.attention, model.encoder, len(vocabularies["words"]))
-        if job.upstream:
-            languages += job.upstream.tests
-            sizes = sizes._replace(
-                english_words=len(vocabularies["english"]), encoder_words=len(vocabularies["encoder"])
-            )
-        random = job.random(0)
-        options = (cycle.weight, cycle.squared, cycle.english) if issubclass(job.network, CycleAttn) else ()
-        network = job.network(sizes, model.dropout, random, *options)
-        if model.start_values == "chainer":
-            initialise_as_in_chainer(network, random)
-        if job.upstream and job.upstream.recipe.model != model:  # a variant's English has its base's sizes
-            english = self.captioner(job.upstream, {"words": vocabularies["english"]}, channels)
-            del network.english
-            with network.init_scope():
-                network.english = english.network.decoder.copy("copy")
-        return AttentionCaptioner(network, vocabularies, languages)
-
-    def task(
-        self,
-        job: Job,
-        captioner: AttentionCaptioner,
-        datasets: Mapping[str, Dataset],
-        features: FeatureTable,
-        upstream: AttentionCaptioner | None,
-    ) -> ImageTask:
-        if job.upstream:
-            return EnglishAidedTask(job, captioner, datasets, features, upstream)
-        return ImageTask(job, captioner, datasets, features)
 
     def claims(self, recipe: CycleRecipe) -> list[Claim]:
         return [claim.filled(language=recipe.data.languages[1]) for claim in self.reported.claims]

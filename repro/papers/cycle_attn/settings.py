@@ -7,7 +7,7 @@ from repro.models.cycle_attn import EnglishMode
 from repro.settings import Recipe, Section, Width
 
 
-class Model(Section):
+class CycleModel(Section):
     units: Width
     attention: Width
     encoder: Width  # in each direction
@@ -26,7 +26,7 @@ class Translation(Section):
 
 
 class CycleRecipe(Recipe):
-    model: Model
+    model: CycleModel
     cycle: Cycle
     trans: Translation
 

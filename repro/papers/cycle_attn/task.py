@@ -10,17 +10,18 @@ from scipy.special import entr
 
 from repro.data.corpus import Dataset
 from repro.data.vocabulary import Vocabulary
-from repro.framework import Array, Chain, Variable, chainer, to_host
+from repro.framework import Array, inference_mode, seeded, to_host
 from repro.metrics.scoring import Validator
 from repro.models.attention import Memory
-from repro.models.cycle_attn import CycleAttn, SoftAttn, Texts, cycle_loss
+from repro.models.cycle_attn import CycleAttn, Sizes, SoftAttn, Texts, cycle_loss
 from repro.models.decoder import Decoder, Stepper
-from repro.papers.base import Job
+from repro.models.parameters import Random, initialise_as_in_chainer, trained_parameters
 from repro.progress import PUBLIC, log
 from repro.settings import Decode
 from repro.training.captions import AttentionMaps, Caption, Captioner, Words, generate
-from repro.training.task import Batch, Example, Task, shuffled_batches
-from repro.vision.table import FeatureTable
+from repro.training.task import Batch, Example, Job, Task, shuffled_batches
+from repro.vision.feature_cache import FeatureTable
+from repro.vision.weights import ARCHITECTURES
 
 COLLAPSED = 0.5  # of the English decoder's CIDEr before the German training
 MOST_CACHED_BYTES = 1e9  # of English attention. Multi30K on a 14 x 14 grid takes 0.3 GB
@@ -49,7 +50,7 @@ class EnglishAttention:
         self.table = self.xp.zeros((ends[-1] + 1, regions), np.float32)  # the last row is for padding
         for start in range(0, len(names), IMAGES_AT_ONCE):
             batch = names[start : start + IMAGES_AT_ONCE]
-            with chainer.no_backprop_mode():
+            with inference_mode():
                 unrolled = decoder.unroll([Memory.whole(grids(batch))], [captions[name] for name in batch])
             padded = unrolled.attentions[0].array.reshape(-1, regions)
             words = self.xp.asarray(np.flatnonzero(unrolled.packing.mask))
@@ -82,7 +83,7 @@ class AttentionCaptioner(Captioner):
         return self.vocabularies[vocabulary].encode(words, "")
 
     def english(self, grid: Array, decode: Decode) -> list[Caption]:
-        with chainer.no_backprop_mode():
+        with inference_mode():
             stepper = self.network.english.stepper([Memory.whole(grid)])
             return generate(stepper, self.vocabularies["english"], "", decode)
 
@@ -94,7 +95,7 @@ class AttentionCaptioner(Captioner):
         return self.network.decoder.stepper(self.memories(features, sources))
 
     def given_english(self, grid: Array, english: Sequence[Words], decode: Decode) -> list[Caption]:
-        with chainer.no_backprop_mode():
+        with inference_mode():
             return generate(self.stepper(grid, english), self.vocabularies["words"], "", decode)
 
     def caption(self, features: Array, language: str, decode: Decode) -> list[Caption]:
@@ -110,7 +111,7 @@ class AttentionCaptioner(Captioner):
         self, features: Array, language: str, captions: Sequence[Words], decode: Decode
     ) -> AttentionMaps:
         sources: list[Words] = []
-        with chainer.no_backprop_mode():
+        with inference_mode():
             if language == self.languages[0]:
                 if self.reads_english:
                     sources = [caption.words for caption in self.english(features, decode)]
@@ -124,57 +125,28 @@ class AttentionCaptioner(Captioner):
         return AttentionMaps(regions, weights[-1] if sources else None, sources)
 
 
-class ImageTask(Task):
-    """An English model, or Soft-Attn: the decoder attends to the image alone."""
+def _build(kind: type[SoftAttn], job: Job, sizes: Sizes, random: Random) -> SoftAttn:
+    cycle = job.recipe.cycle
+    options = (cycle.weight, cycle.squared, cycle.english) if issubclass(kind, CycleAttn) else ()
+    with seeded(random):
+        return kind(sizes, job.recipe.model.dropout, random, *options)
+
+
+def _start_as_in_chainer(network: SoftAttn, job: Job, sizes: Sizes) -> None:
+    """Give it the values of the paper's own network, so that a layer of the user's shifts and loses none."""
+    random = job.random(0)
+    shipped = _build((job.base or job).network, job, sizes, random)
+    initialise_as_in_chainer(shipped, random)
+    own = dict(network.namedparams(include_uninit=False))
+    for name, parameter in shipped.namedparams():
+        if name in own and own[name].shape == parameter.shape:
+            own[name].copydata(parameter)
+
+
+class AttentionTask(Task):
+    """An English model, or a row. A row that reads English trains on the true one, and tests on its own."""
 
     captioner: AttentionCaptioner
-
-    def __init__(
-        self, job: Job, captioner: AttentionCaptioner, datasets: Mapping[str, Dataset], features: FeatureTable
-    ) -> None:
-        super().__init__(job.recipe, captioner, datasets, features)
-        self.job = job
-        self.dataset = datasets[job.datasets[0]]
-        self.validator = Validator(
-            self.dataset.references("val"), self.recipe.score.protocol, self.dataset.language
-        )
-
-    @cached_property
-    def examples(self) -> list[Example]:
-        pairs = self.dataset.training_pairs()
-        return [Example(name, self.captioner.encode("words", words)) for name, words in pairs]
-
-    def trainable(self) -> Chain:
-        return self.network.trainable()
-
-    def objective(self, losses: dict[str, Variable]) -> Variable:
-        return self.network.objective(losses)
-
-    def batches(self, epoch: int, random: np.random.Generator) -> list[Batch]:
-        return shuffled_batches(self.examples, self.recipe.train.batch_size, random)
-
-    def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
-        return self.network(features, Texts([example.caption for example in batch]), random)
-
-    def _english(self, images: Sequence[str]) -> list[Words]:
-        return []
-
-    def _captions(self, split: str, english: Sequence[Words] | None = None) -> list[Caption]:
-        images = self.dataset.images(split)
-        given = self._english(images) if english is None else english
-        return self.in_batches(
-            images, lambda grid, part: self.captioner.given_english(grid, given[part], self.recipe.decode)
-        )
-
-    def validate(self) -> dict[str, float]:
-        return {"cider": self.validator([caption.text for caption in self._captions("val")])}
-
-    def test(self) -> dict[tuple[str, str], list[Caption]]:
-        return {(self.dataset.language, ""): self._captions("test")}
-
-
-class EnglishAidedTask(ImageTask):
-    """Trans, Dual-Attn and Cycle-Attn: trained on the true English caption, tested on the generated one."""
 
     def __init__(
         self,
@@ -184,17 +156,43 @@ class EnglishAidedTask(ImageTask):
         features: FeatureTable,
         upstream: AttentionCaptioner | None,
     ) -> None:
-        super().__init__(job, captioner, datasets, features)
+        super().__init__(job, captioner, datasets, features, upstream)
+        (self.dataset,) = self.datasets.values()
+        self.sees_images = self.network.sees_image
+        self.reads_english = captioner.reads_english
+        if not self.reads_english:
+            return
         self.upstream = upstream
         if upstream:
             self.network.english.copyparams(upstream.network.decoder)
-        self.sees_images = self.network.sees_image
-        self.english_learns = self.trainable() is self.network
+        self.english_learns = bool(trained_parameters(self.network.english))
         self.translations, self.english_data = (datasets[key] for key in job.also_reads)
         self.english_validator = Validator(
             self.english_data.references("val"), self.recipe.score.protocol, self.english_data.language
         )
         self._generated: dict[str, Words] = {}
+
+    @classmethod
+    def untrained(cls, job: Job, vocabularies: dict[str, Vocabulary]) -> AttentionCaptioner:
+        model = job.recipe.model
+        channels = ARCHITECTURES[job.recipe.vision.architecture].channels
+        languages = list(job.tests)
+        sizes = Sizes(channels, model.units, model.attention, model.encoder, len(vocabularies["words"]))
+        if job.upstream:
+            languages += job.upstream.tests
+            sizes = sizes._replace(
+                english_words=len(vocabularies["english"]), encoder_words=len(vocabularies["encoder"])
+            )
+        network = _build(job.network, job, sizes, job.random(0))
+        if model.start_values == "chainer":
+            _start_as_in_chainer(network, job, sizes)
+        if job.upstream and job.upstream.recipe.model != model:  # a variant's English has its base's sizes
+            english = cls.untrained(job.upstream, {"words": vocabularies["english"]}).network.decoder
+            resized = dict(english.namedparams())
+            for name, parameter in network.english.namedparams():
+                parameter.cleargrad()
+                parameter.array = resized[name].array
+        return AttentionCaptioner(network, vocabularies, languages)
 
     @cached_property
     def english_attention(self) -> EnglishAttention | None:
@@ -205,18 +203,25 @@ class EnglishAidedTask(ImageTask):
             return None
         return EnglishAttention(self.network.english, captions, self.features.__getitem__)
 
-    def losses(self, batch: Batch, features: Array, random: np.random.Generator) -> dict[str, Variable]:
+    def batches(self, epoch: int, random: Random) -> list[Batch]:
+        return shuffled_batches(self.examples, self.recipe.train.batch_size, random)
+
+    def inputs(self, batch: Batch, features: Array, random: Random) -> tuple[Array, Texts, Random]:
         images, target, helpers = zip(*batch, strict=True)
+        if not self.reads_english:
+            return features, Texts(target), random
         source, english = zip(*helpers, strict=True)
         attention = self.english_attention[images] if self.english_attention else None
-        return self.network(features, Texts(target, source, english, attention), random)
+        return features, Texts(target, source, english, attention), random
 
     @cached_property
     def examples(self) -> list[Example]:
+        encode = self.captioner.encode
+        if not self.reads_english:
+            return [Example(name, encode("words", words)) for name, words in self.dataset.training_pairs()]
         english: dict[str, Words] = dict(self.translations.training_pairs())
         if not self.sees_images and self.recipe.trans.trained_on == "generated-english":
             english = dict(zip(english, self._english(list(english)), strict=True))
-        encode = self.captioner.encode
         return [
             Example(
                 name,
@@ -244,23 +249,41 @@ class EnglishAidedTask(ImageTask):
         )
         return self.english_validator([caption.text for caption in captions])
 
+    def _captions(self, split: str, english: Sequence[Words] = ()) -> list[Caption]:
+        """Without `english`, a row that reads English writes its own."""
+        images = self.dataset.images(split)
+        if self.reads_english and not english:
+            english = self._english(images)
+        return self.in_batches(
+            images, lambda grid, part: self.captioner.given_english(grid, english[part], self.recipe.decode)
+        )
+
     def validate(self) -> dict[str, float]:
+        scores = {"english_cider": self._validate_english()} if self.reads_english else {}
+        (validator,) = self.validators.values()
+        return {"cider": validator([caption.text for caption in self._captions("val")]), **scores}
+
+    def _validate_english(self) -> float:
         if self.english_learns:
             self._generated.clear()
         english = [" ".join(words) for words in self._english(self.english_data.images("val"))]
-        scores = super().validate() | {"english_cider": self.english_validator(english)}
-        if self.english_learns and scores["english_cider"] < COLLAPSED * self.english_at_start:
+        cider = self.english_validator(english)
+        if self.english_learns and cider < COLLAPSED * self.english_at_start:
             log.warning(
                 f"{self.job.name}: the English decoder has collapsed, from a validation CIDEr of "
-                f"{self.english_at_start:.3f} to {scores['english_cider']:.3f}. "
+                f"{self.english_at_start:.3f} to {cider:.3f}. "
                 'cycle.english = "fixed" or "joint" keeps it; see docs/departures.md.',
                 extra=PUBLIC,
             )
-        return scores
+        return cider
 
     def test(self) -> dict[tuple[str, str], list[Caption]]:
-        true = [self.translations.splits["test"].get(name, [[]])[0] for name in self.dataset.images("test")]
-        return super().test() | {(self.dataset.language, "true-english"): self._captions("test", true)}
+        captions = {(self.dataset.language, ""): self._captions("test")}
+        if self.reads_english:
+            translated = self.translations.splits["test"]
+            true = [translated.get(name, [[]])[0] for name in self.dataset.images("test")]
+            captions[self.dataset.language, "true-english"] = self._captions("test", true)
+        return captions
 
     def _attentions(self, images: Sequence[str]) -> list[np.ndarray]:
         """Return Eq. 12's three attentions, given each test image's reference and its true English."""
@@ -270,7 +293,7 @@ class EnglishAidedTask(ImageTask):
             [self.captioner.encode(vocabulary, text[name][0]) for name in images]
             for vocabulary, text in (("words", german), ("encoder", english), ("english", english))
         )
-        with chainer.no_backprop_mode():
+        with inference_mode(), seeded(self.job.random(0), self.features.device):
             attentions = self.network.attentions(self.features[images], Texts(target, source, helper))
         return [to_host(attention.array) for attention in attentions]
 
@@ -281,8 +304,10 @@ class EnglishAidedTask(ImageTask):
         each attention's entropy, the distance that uniform attention over the regions would have, and the
         distance by way of another image's English attention.
         """
+        if not (self.reads_english and self.sees_images):
+            return {}
         names = [name for name in self.dataset.splits["test"] if name in self.translations.splits["test"]]
-        if not (self.sees_images and len(names) > 1):
+        if len(names) < 2:
             return {}
         totals: dict[str, float] = defaultdict(float)
         for part in np.array_split(names, max(1, len(names) // IMAGES_AT_ONCE)):

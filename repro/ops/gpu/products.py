@@ -1,21 +1,14 @@
-"""Matrix products. On the CPU they run on our threads, and their results do not depend on how many.
-
-On a GPU they call cuBLAS directly, which takes a block of a wider array as it lies, where CuPy would copy it.
-"""
+"""Matrix products, by cuBLAS itself. It takes a block of a wider array as it lies, where CuPy would copy."""
 
 from functools import cache
-from itertools import product as pairs
 
 import numpy as np
 
-from repro.framework import Array, array_module, cuda
+from repro.framework import Array, cuda
 from repro.models.packing import Step
-from repro.ops import cpu
 from repro.ops.kernels import StepFunction
-from repro.ops.threads import in_parts, one_blas_thread
-from repro.store.provenance import precision
+from repro.processes import precision
 
-BLAS_BLOCK = 512  # rows and columns of the result, for one call
 # cuBLAS reads the factors 1 and 0 from the host's memory.
 _ONE_AND_ZERO = {size: np.array([1, 0], f"f{size}") for size in (4, 8)}
 
@@ -88,7 +81,7 @@ def _bind_cublas(x: Array, matrix: Array, out: Array, carried: bool = False) -> 
     return multiply if matrix.ndim == 2 else multiply_stacks
 
 
-def _product_on_gpu(x: Array, matrix: Array, bias: Array = None, out: Array = None) -> Array:
+def product(x: Array, matrix: Array, bias: Array = None, out: Array = None) -> Array:
     """For matrices, or for stacks of them."""
     if out is None:
         out = cuda.cupy.ndarray((*x.shape[:-1], matrix.shape[-1]), x.dtype)
@@ -102,75 +95,24 @@ def _product_on_gpu(x: Array, matrix: Array, bias: Array = None, out: Array = No
     return out
 
 
-class PackedMatmul:
-    """x -> x @ matrix + bias, for many x. The matrix is put in the order that its device wants, once."""
+def batched_product(x: Array, matrices: Array) -> Array:
+    return product(x, matrices)
 
+
+class PackedMatmul:
     def __init__(self, matrix: Array, bias: Array = None) -> None:
-        self.xp = array_module(matrix)
         self.width = matrix.shape[1]
         self.bias = bias
-        self.packed = self.xp is np and matrix.dtype == np.float32
-        if self.packed:
-            self.matrix = cpu.products.pack(matrix)
-        else:
-            self.matrix = matrix if self.xp is np else _for_cublas(matrix)
+        self.matrix = _for_cublas(matrix)
 
     def __call__(self, x: Array, out: Array = None) -> Array:
-        if self.xp is not np:
-            return _product_on_gpu(x, self.matrix, self.bias, out)
-        if out is None:
-            out = np.empty((len(x), self.width), x.dtype)
-        if self.packed:
-            cpu.products.multiply(x, self.matrix, out, self.bias)
-            return out
-        np.matmul(x, self.matrix, out=out)
-        if self.bias is not None:
-            out += self.bias
-        return out
+        return product(x, self.matrix, self.bias, out)
 
     def bind(self, x: Array, out: Array, carried: bool = False) -> StepFunction:
-        """The product of a step's rows. It goes to those rows of `out`, or if `carried` to its first rows."""
-        if self.xp is np or self.bias is not None:
-            return lambda step: self(x[step.rows], out[: step.size] if carried else out[step.rows])
+        if self.bias is not None:
+            raise ValueError("a bound product has no bias")
         return _bind_cublas(x, self.matrix, out, carried)
 
 
 def bind_batched(x: Array, matrices: Array, out: Array, carried: bool = False) -> StepFunction:
-    """out[:, k] = x[:, k] @ matrices[k] for each k, as in `PackedMatmul.bind`."""
-    if not isinstance(x, np.ndarray):
-        return _bind_cublas(x.swapaxes(0, 1), matrices, out.swapaxes(0, 1), carried)
-    products = [PackedMatmul(matrix).bind(x[:, k], out[:, k], carried) for k, matrix in enumerate(matrices)]
-
-    def multiply(step: Step) -> None:
-        for each in products:
-            each(step)
-
-    return multiply
-
-
-def batched_product(x: Array, matrices: Array) -> Array:
-    """x @ matrices, for stacks of them too. On the CPU it is NumPy's product."""
-    return x @ matrices if isinstance(x, np.ndarray) else _product_on_gpu(x, matrices)
-
-
-def product(x: Array, matrix: Array, bias: Array = None, out: Array = None) -> Array:
-    """x @ matrix + bias, once. On the CPU, our kernel is ahead of BLAS at that only with AVX-512."""
-    if not isinstance(matrix, np.ndarray):
-        return _product_on_gpu(x, matrix, bias, out)
-    if matrix.dtype != np.float32 or cpu.vectors.AVX_512:
-        return PackedMatmul(matrix, bias)(x, out)
-    if out is None:
-        out = np.empty((len(x), matrix.shape[1]), x.dtype)
-    corners = list(pairs(*(range(0, size, BLAS_BLOCK) for size in out.shape)))
-
-    def work(first: int, last: int) -> None:
-        for top, left in corners[first:last]:
-            rows, columns = slice(top, top + BLAS_BLOCK), slice(left, left + BLAS_BLOCK)
-            with np.errstate(all="ignore"):  # as in the kernels
-                np.matmul(x[rows], matrix[:, columns], out=out[rows, columns])
-                if bias is not None:
-                    out[rows, columns] += bias[columns]
-
-    with one_blas_thread(np):
-        in_parts(work, len(corners), out.size * len(matrix) // 64)
-    return out
+    return _bind_cublas(x.swapaxes(0, 1), matrices, out.swapaxes(0, 1), carried)

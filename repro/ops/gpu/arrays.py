@@ -1,11 +1,12 @@
-"""Sending, gathering, joining and summing arrays. On a GPU, these cost the host less than CuPy's own."""
+"""Sending, gathering, joining and summing arrays. These cost the host less than CuPy's own."""
 
 from typing import Any
 
 import numpy as np
 
-from repro.framework import Array, array_module, cuda
-from repro.ops.kernels import LANES, THREADS, Kernel, parts
+from repro.framework import Array, cuda
+from repro.ops.gpu.compiling import LANES, THREADS, Kernel
+from repro.ops.kernels import parts
 
 MOST_PAGEABLE_BYTES = 64_000  # a larger copy from pageable memory waits for the device
 
@@ -45,24 +46,34 @@ _column_sums = Kernel(
     if (WARP == 0 && column < width) sums[column] = sum;
     """,
 )
+_sum_groups = Kernel(
+    "sum_groups",
+    "const T* rows, const int* members, const int* starts, T* totals, int width",
+    """
+    int column = part * THREADS + threadIdx.x;
+    if (column >= width) return;
+    T sum = 0;
+    for (int k = starts[row]; k < starts[row + 1]; k++) sum += rows[(long long)members[k] * width + column];
+    totals[row * width + column] = sum;
+    """,
+)
 
 
 def send(like: Array, values: np.ndarray, dtype: Any = None) -> Array:
-    """Copy an array to the device of `like`, in its type by default.
+    """The driver has read pageable memory by the time `set` returns.
 
-    The driver has read pageable memory by the time `set` returns. CuPy's `asarray` would stage it in
-    pinned memory and record an event, which takes twice as long.
+    CuPy's `asarray` would stage it in pinned memory and record an event, which takes twice as long.
     """
     pageable = values.astype(dtype or like.dtype, order="C")  # a new array
-    if isinstance(like, np.ndarray) or pageable.nbytes > MOST_PAGEABLE_BYTES:
-        return array_module(like).asarray(pageable)
+    if pageable.nbytes > MOST_PAGEABLE_BYTES:
+        return cuda.cupy.asarray(pageable)
     sent = cuda.cupy.ndarray(pageable.shape, pageable.dtype)
     sent.set(pageable)
     return sent
 
 
 def upload(like: Array, *indices: np.ndarray) -> list[Array]:
-    """Move indices to the device of `like` in one copy, as flat arrays of int32."""
+    """In one copy."""
     joined = send(like, np.concatenate(indices, axis=None), np.int32)
     views = []
     start = 0
@@ -72,43 +83,34 @@ def upload(like: Array, *indices: np.ndarray) -> list[Array]:
     return views
 
 
-def inverse(index: np.ndarray, size: int) -> np.ndarray:
-    """Where each number below `size` is in the flattened index, or -1 if it is not."""
-    places = np.full(size, -1, np.int32)
-    places[index.ravel()] = np.arange(index.size)
-    return places
-
-
 def take_rows(x: Array, index: Array, out: Array = None) -> Array:
-    """x[index], with a row of zeros for -1. All axes but the last count as one, in `x` and in `out`."""
-    xp = array_module(x)
     width = x.shape[-1]
-    x = xp.ascontiguousarray(x)
+    x = cuda.cupy.ascontiguousarray(x)
     if out is None:
-        out = xp.empty((len(index), width), x.dtype)
-    if xp is np:
-        rows = out.reshape(-1, width)
-        found = index >= 0
-        rows[~found] = 0
-        rows[found] = x.reshape(-1, width)[index[found]]
-    else:
-        _take_rows(len(index), x, index, width, out)
+        out = cuda.cupy.empty((len(index), width), x.dtype)
+    _take_rows(len(index), x, index, width, out)
     return out
 
 
 def join(one: Array, other: Array) -> Array:
-    """Concatenate two contiguous arrays of one shape."""
-    if isinstance(one, np.ndarray):
-        return np.concatenate([one, other])
     out = cuda.cupy.ndarray((2 * len(one), *one.shape[1:]), one.dtype)
     _join(parts(one.size, THREADS), one, other, one.size, out, parts=2)
     return out
 
 
 def column_sums(x: Array) -> Array:
-    """x.sum(0)."""
-    if isinstance(x, np.ndarray):
-        return np.asarray(x.sum(0))
     sums = cuda.cupy.ndarray(x.shape[1:], x.dtype)
     _column_sums(parts(sums.size, LANES), cuda.cupy.ascontiguousarray(x), len(x), sums.size, sums)
     return sums
+
+
+def sum_by_group(rows: Array, members: Array, starts: Array) -> Array:
+    width = rows.shape[1]
+    rows = cuda.cupy.ascontiguousarray(rows)
+    totals = cuda.cupy.empty((len(starts) - 1, width), rows.dtype)
+    _sum_groups(len(totals), rows, members, starts, totals, width, parts=parts(width, THREADS))
+    return totals
+
+
+def to_float32(features: Array) -> Array:
+    return features.astype(np.float32, copy=False)

@@ -1,22 +1,12 @@
-"""One step of additive attention, softmax(score . tanh(key + query)), and its gradient.
-
-Shapes: B sentences, S slots, A attention units, D channels. Each sentence of a step has K queries (the
-beams), and so K rows. The gradient takes the tanh again, which is faster than storing it.
+"""One step of additive attention, and its gradient.
 
 Memory bounds the GPU's kernels. So a row's slots are shared among many warps, and a thread issues several
 loads before it uses the first.
 """
 
-from functools import partial
-from typing import NamedTuple
-
-import numpy as np
-
-from repro.framework import Array, array_module
-from repro.models.packing import Step
-from repro.ops import cpu
-from repro.ops.kernels import LANES, WARPS, Kernel, StepFunction, parts
-from repro.ops.threads import in_parts
+from repro.framework import Array, cuda
+from repro.ops.gpu.compiling import LANES, WARPS, Kernel
+from repro.ops.kernels import Slots, StepFunction, parts
 
 LOADS = 8  # from each array, that a thread has in flight
 CHANNELS_PER_LANE = 4  # in the context kernel
@@ -157,33 +147,12 @@ _energy_gradient = Kernel(
 )
 
 
-class Slots(NamedTuple):
-    """A memory, ready to be attended to. Its queries and contexts are some columns of wider arrays."""
-
-    values: Array  # (B, S, D)
-    keys: Array  # (B, S, A)
-    padding: Array  # (B, S): minus infinity at padding, and 0 elsewhere
-    score: Array  # (A,)
-    query_at: int
-    context_at: int
-
-
-def attention(
+def attend(
     slots: Slots, order: Array, beams: int, queries: Array, weights: Array, contexts: Array
 ) -> list[StepFunction]:
-    """The functions that fill a step's weights (rows, S) and contexts. `order` names its sentences."""
     values, keys, padding, score, query_at, context_at = slots
     _, size, channels = values.shape
-
-    def on_cpu(step: Step) -> None:
-        rows = step.rows
-        sentences = order[: step.size // beams]
-        work = partial(cpu.attention.attend, *slots, sentences, queries[rows], weights[rows], contexts[rows])
-        in_parts(work, len(sentences), step.size * size * (channels + len(score)))
-
-    if isinstance(queries, np.ndarray):
-        return [on_cpu]
-    energies = array_module(weights).empty(weights.shape, weights.dtype)
+    energies = cuda.cupy.empty(weights.shape, weights.dtype)
     energy_arrays = keys, padding, score, order, queries, energies
     energy_sizes = queries.shape[1], query_at, beams, size, len(score)
     context_arrays = energies, values, order, weights, contexts
@@ -194,37 +163,17 @@ def attention(
     ]
 
 
-class AttentionGradient:
-    """Sums the gradients of the keys and of the score vector over the steps of a sequence, with K = 1."""
-
-    def __init__(self, slots: Slots, order: Array) -> None:
-        self.slots = slots
-        self.order = order
-        xp = array_module(slots.keys)
-        self.d_keys = xp.zeros(slots.keys.shape, slots.keys.dtype)
-        self.d_scores = xp.zeros((len(order), len(slots.score)), slots.keys.dtype)  # for each sentence
-
-    def bind(
-        self, queries: Array, weights: Array, d_weights: Array, d_contexts: Array, d_queries: Array
-    ) -> list[StepFunction]:
-        """The functions that fill the gradient of a step's queries. They overwrite `d_weights`."""
-        values, keys, _, score, query_at, context_at = self.slots
-        _, size, channels = values.shape
-
-        def on_cpu(step: Step) -> None:
-            rows = step.rows
-            inputs = self.order, queries[rows], weights[rows], d_weights[rows], d_contexts[rows]
-            outputs = self.d_scores, d_queries[rows], self.d_keys
-            work = partial(cpu.attention.gradient, *self.slots, *inputs, *outputs)
-            in_parts(work, step.size, step.size * size * (channels + len(score)))
-
-        if isinstance(queries, np.ndarray):
-            return [on_cpu]
-        weight_arrays = values, self.order, d_contexts, d_weights
-        weight_sizes = d_contexts.shape[1], context_at, size, channels
-        energy_arrays = keys, score, self.order, queries, weights, d_weights, self.d_scores, d_queries
-        energy_sizes = queries.shape[1], query_at, size, len(score)
-        return [
-            _weight_gradient.bind(*weight_arrays, *weight_sizes, parts=parts(size, WARPS)),
-            _energy_gradient.bind(*energy_arrays, self.d_keys, *energy_sizes, parts=parts(len(score), LANES)),
-        ]
+def attend_gradient(
+    slots: Slots, order: Array, queries: Array, weights: Array, d_weights: Array, d_contexts: Array,
+    d_scores: Array, d_queries: Array, d_keys: Array,
+) -> list[StepFunction]:  # fmt: skip
+    values, keys, _, score, query_at, context_at = slots
+    _, size, channels = values.shape
+    weight_arrays = values, order, d_contexts, d_weights
+    weight_sizes = d_contexts.shape[1], context_at, size, channels
+    energy_arrays = keys, score, order, queries, weights, d_weights, d_scores, d_queries
+    energy_sizes = queries.shape[1], query_at, size, len(score)
+    return [
+        _weight_gradient.bind(*weight_arrays, *weight_sizes, parts=parts(size, WARPS)),
+        _energy_gradient.bind(*energy_arrays, d_keys, *energy_sizes, parts=parts(len(score), LANES)),
+    ]

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cache
-
-import numpy as np
 
 from repro.processes import blas, blas_threads
 
@@ -40,9 +38,6 @@ def in_parts(work: Callable[[int, int], object], rows: int, numbers: int, least:
             future.result()
 
 
-def one_blas_thread(xp: object) -> AbstractContextManager:
-    """For the work on NumPy's arrays. On CuPy's it does nothing, and so costs nothing."""
-    if xp is not np:
-        return nullcontext()
+def one_blas_thread() -> AbstractContextManager:
     blas_threads()  # which remembers how many there were
     return blas().limit(limits=1)

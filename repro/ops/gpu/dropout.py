@@ -10,7 +10,8 @@ import numpy as np
 
 from repro.framework import Array, cuda
 from repro.models.parameters import Random
-from repro.ops.kernels import THREADS, Kernel, parts
+from repro.ops.gpu.compiling import THREADS, Kernel
+from repro.ops.kernels import parts
 
 _mask = Kernel(
     "dropout_mask",
@@ -47,7 +48,7 @@ _mask = Kernel(
 
 
 def dropout_mask(shape: tuple[int, ...], ratio: float, random: Random) -> Array:
-    """Equals `AttentiveDecoder.dropout_mask`, and leaves the generator as that would."""
+    """Leaves the generator as NumPy's draw would."""
     generator = random.bit_generator
     assert isinstance(generator, np.random.PCG64)
     before = generator.state
