@@ -58,11 +58,11 @@ def size_text(size: float) -> str:
 
 @contextmanager
 def progress_bar(
-    title: str, total: int, unit: str, done: int = 0, steady: bool = True, note: Callable[[], str] = str
+    title: str, total: int, unit: str, done: int = 0, steady: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Yield `advance(count)`. Without a terminal, a line each minute stands in for the bar.
 
-    It shows the time left if the steps are `steady`, and otherwise the time spent. The line ends in `note()`.
+    It shows the time left if the steps are `steady`, and otherwise the time spent.
     """
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -85,7 +85,6 @@ def progress_bar(
                 last_line = time.monotonic()
                 state = bar.tasks[0]
                 left = f", {clock(state.time_remaining)} left" if steady and state.time_remaining else ""
-                line = f"{title}: {state.completed:,.0f} of {total:,} {unit}{left}"
-                console.print("; ".join(filter(None, [line, note()])))
+                console.print(f"{title}: {state.completed:,.0f} of {total:,} {unit}{left}")
 
         yield advance

@@ -133,6 +133,13 @@ class Recipe(Section):
         variant = self.variants.get(job)
         return flatten(self.settings()) | (variant.changes if variant else {})
 
+    def epochs_of(self, job: str) -> int:
+        variant = self.variants.get(job)
+        return variant.changes.get("train.epochs", self.train.epochs) if variant else self.train.epochs
+
+    def tokenizer_of(self, language: str) -> Tokenizer:
+        return self.text.tokenizers.get(language, self.text.tokenizer)
+
 
 class StoredSplit(Split):
     model_config = ConfigDict(extra="allow")

@@ -30,7 +30,7 @@ import psutil
 from repro.backend import Backend
 from repro.errors import InputError
 from repro.experiment.estimate import plan_without_data
-from repro.experiment.local import share_gpus, worker_environment
+from repro.experiment.execution import share_gpus, worker_environment
 from repro.experiment.plan import Plan, open_experiment
 from repro.experiment.self_check import run_checks, self_check
 from repro.experiment.synthetic import paper_sizes, random_features, synthetic_corpus

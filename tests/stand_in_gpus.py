@@ -12,7 +12,7 @@ import pytest
 
 from repro import framework
 from repro.backend import Backend
-from repro.experiment import estimate, execution, jobs, local, mps, worker
+from repro.experiment import estimate, execution, jobs, mps
 
 FREE = 80 * 10**9
 ERRORS = {
@@ -82,13 +82,12 @@ def install(patch, role, free=FREE, used=0):
         get_default_memory_pool=lambda: pool,
         ones=lambda *arguments: np.ones(*arguments).view(ones),
     )
-    for module in framework, local, estimate:
+    for module in framework, execution, estimate:
         patch.setattr(module, "cuda", SimpleNamespace(available=True, cupy=cupy))
     patch.setattr(framework, "_driver_lists_a_gpu", lambda: True)
-    for module in execution, worker:
-        patch.setattr(module, "load_features", load_features)
+    patch.setattr(execution, "load_features", load_features)
 
 
 if __name__ == "__main__":
     install(pytest.MonkeyPatch(), sys.argv[1])
-    {"probe": local.probe, "work": worker.work}[sys.argv[1]](*sys.argv[2:])
+    {"probe": execution.probe, "work": execution.work}[sys.argv[1]](*sys.argv[2:])

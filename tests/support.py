@@ -84,6 +84,10 @@ def cache_folders(vision, weights="weights"):
 def resealed(folder):
     """As a forger would, after editing a job's files."""
     record = load(folder / "job.json")
+    for path in folder.glob("statistics.*.json"):
+        captions = file_digest(folder / path.name.replace("statistics", "test"))
+        if load(path)["captions_sha256"] != captions:
+            save(path, load(path) | {"captions_sha256": captions})
     outputs = {name: file_digest(folder / name) for name in record["outputs"] if (folder / name).exists()}
     save(folder / "job.json", record | {"outputs": outputs})
 

@@ -9,7 +9,7 @@ import pytest
 
 from repro import framework
 from repro.backend import Backend
-from repro.experiment import estimate, local, run
+from repro.experiment import estimate, execution, run
 from repro.framework import Device, choose_device
 from repro.vision import feature_cache
 from repro.vision.feature_cache import FeatureStore, FeatureTable
@@ -25,8 +25,8 @@ def cards(monkeypatch):
     def install(kinds, **memory):
         monkeypatch.setenv("STAND_IN_GPUS", kinds)
         stand_in_gpus.install(monkeypatch, "parent", **memory)
-        monkeypatch.setattr(local, "PROBE", [sys.executable, stand_in_gpus.__file__, "probe"])
-        monkeypatch.setattr(local, "WORKER", [sys.executable, stand_in_gpus.__file__, "work"])
+        monkeypatch.setattr(execution, "PROBE", [sys.executable, stand_in_gpus.__file__, "probe"])
+        monkeypatch.setattr(execution, "WORKER", [sys.executable, stand_in_gpus.__file__, "work"])
 
     return install
 
@@ -42,9 +42,9 @@ def logged(monkeypatch):
 def run_jobs(out, monkeypatch, count=2):
     """The checks run on the CPU, and training on the stand-ins. Return all that was printed."""
 
-    def on_gpus(plan, jobs, backend, execution):
-        return local.run_in_workers(
-            plan, jobs, Backend(choose_device("auto")), replace(execution, device="auto")
+    def on_gpus(plan, jobs, backend, options):
+        return execution.run_in_workers(
+            plan, jobs, Backend(choose_device("auto")), replace(options, device="auto")
         )
 
     monkeypatch.setattr(run, "run_in_workers", on_gpus)
@@ -71,7 +71,7 @@ def test_three_jobs_on_a_gpu_run_under_mps(cards, mps_control, tmp_path, monkeyp
 
 def test_jobs_are_put_back_and_the_parent_is_the_last_resort(cards, tmp_path, monkeypatch):
     cards("taken full")
-    monkeypatch.setattr(local, "_free_bytes", lambda gpu: GB)
+    monkeypatch.setattr(execution, "_free_bytes", lambda gpu: GB)
     printed = run_jobs(tmp_path, monkeypatch)
     assert printed.count("waits for another worker") == 2
     assert "exclusive-process mode" in printed and "out of memory" in printed
@@ -80,7 +80,7 @@ def test_jobs_are_put_back_and_the_parent_is_the_last_resort(cards, tmp_path, mo
 
 def test_a_job_that_is_put_back_goes_to_the_other_gpu(cards, tmp_path, monkeypatch):
     cards("sound taken")
-    monkeypatch.setattr(local, "_free_bytes", lambda gpu: GB)
+    monkeypatch.setattr(execution, "_free_bytes", lambda gpu: GB)
     printed = run_jobs(tmp_path, monkeypatch)
     assert printed.count("waits for another worker") == 1 and printed.count(f"gpu:0 has {GB} bytes") == 2
 
@@ -96,8 +96,8 @@ def test_a_job_that_is_put_back_goes_to_the_other_gpu(cards, tmp_path, monkeypat
 )
 def test_each_gpus_memory_is_divided_among_its_workers(request_, workers, shares, cards, monkeypatch):
     cards("sound broken sound")
-    monkeypatch.setattr(local, "_free_bytes", [80, None, 24].__getitem__)
-    assert [(device.gpu, device.memory) for device in local.share_gpus(request_, workers)] == shares
+    monkeypatch.setattr(execution, "_free_bytes", [80, None, 24].__getitem__)
+    assert [(device.gpu, device.memory) for device in execution.share_gpus(request_, workers)] == shares
 
 
 @pytest.mark.parametrize(("free", "used", "left"), [(80, 0, 40), (55, 0, 40), (55, 10, 30), (20, 0, 20)])

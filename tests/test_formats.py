@@ -43,11 +43,11 @@ def test_a_users_text_does_not_upset_verify(nasty_run):
     assert (result := run_cli("verify", nasty_run)).code == 0, result.err
 
 
-def pages(run):
+def pages(run, figures=("figures/scores.svg",)):
     """The run in each format that people read."""
     write_report(RunFolder(run))
     found = {name: run_cli("compare", run, "--format", name).out for name in ("text", "markdown", "latex")}
-    for name in "table1.md", "table1.tex", "report.html", "figures/scores.svg":
+    for name in "table1.md", "table1.tex", "report.html", *figures:
         found[name] = (run / name).read_text(encoding="utf-8")
     for name in "latex", "table1.tex":
         found[name] = re.sub(r"(?m)^%.*", "", found[name])  # a comment is not printed
@@ -103,8 +103,7 @@ def test_many_unknown_words_are_named_in_every_format(tokens_run, tmp_path, with
                 entry["caption"] = f"a {word} {word}"
         save(path, captions)
         resealed(path.parent)
-    found = pages(run) | {"csv": csv_rows(run)[0]["warnings"]}
-    del found["figures/scores.svg"]
+    found = pages(run, figures=()) | {"csv": csv_rows(run)[0]["warnings"]}
     found |= {name: (run / name).read_text(encoding="utf-8") for name in ("table1.json", "claims.tex")}
     found["two runs"] = run_cli("compare", run, run).out
     is_many = count == 3 and word != "unk"

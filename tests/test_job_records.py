@@ -8,12 +8,13 @@ import sys
 import pytest
 
 from repro.data.scenes import scenes_folder
+from repro.experiment import folders
 from repro.experiment.comparability import comparability, data_name
 from repro.files import write_text
 from repro.papers import load_recipe
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.base import Corpus
-from repro.store import extension, source
+from repro.store import source
 from tests.support import TINY_CYCLE, TINY_TOKENS, contents, load, outcome, run_cli, save, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -155,7 +156,12 @@ def test_the_papers_name_is_only_for_the_papers_data():
 def test_only_the_asked_rows_get_another_seed(run):
     assert again(run, "--rows", "en", "--seeds", "3").code == 0
     assert [path.parent.name for path in run.glob("rows/*/seed-2")] == ["en"]
-    assert "run: INCOMPLETE: 2 of 9 jobs" in (found := run_cli("verify", run)).out and found.code == 0
+    assert (
+        "run: all 7 jobs have finished" in run_cli("verify", run).out
+        and load(run / "table1.json")["complete"]
+    )
+    shutil.rmtree(run / "rows/en/seed-2")
+    assert run_cli("compare", run, "--format", "json").json()["incomplete_rows"] == ["en"]
 
 
 def test_an_interrupted_extension_leaves_the_table(run, tokens_run, tmp_path):
@@ -191,15 +197,15 @@ def test_an_interrupted_extension_leaves_the_table(run, tokens_run, tmp_path):
 
 
 def test_a_kill_while_an_extension_moves_in(run, monkeypatch):
-    link, moved = extension._link, []
+    link, moved = folders._link, []
 
     def killed(source, target):
-        moved.extend([source] * (extension.DONE in str(source)))
+        moved.extend([source] * (folders.DONE in str(source)))
         if len(moved) == 15:
             raise KeyboardInterrupt
         link(source, target)
 
-    monkeypatch.setattr(extension, "_link", killed)
+    monkeypatch.setattr(folders, "_link", killed)
     assert again(run, *sets("train.epochs=3")).code == 130
     assert (result := again(run, *sets("train.epochs=3"))).code == 0 and "epoch 3" not in result.err
     assert run_cli("verify", run).code == 0

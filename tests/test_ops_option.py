@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from repro.data.scenes import scenes_folder
-from repro.experiment.worker import work
+from repro.experiment.execution import work
 from repro.framework import Device
 from repro.ops import cpu
 from repro.store.folder import JobFolder, RunFolder
@@ -97,7 +97,7 @@ def test_auto_warns_records_and_goes_on_with_stock(wrong_cell, tokens_run, tmp_p
     assert result.code == 0 and "Going on with --ops stock" in result.err
     run = RunFolder(tmp_path / tokens_run.name)
     assert (run.record().ops, run.record().self_check.passed) == ("stock", False)
-    assert run.job("en", 0).summary(2).ops == "stock"
+    assert run.job("en", 0).summary().ops == "stock"
     assert "failed self-check" in (run.path / "report.html").read_text(encoding="utf-8")
 
 
@@ -107,7 +107,7 @@ def test_a_worker_checks_its_own_device(wrong_cell, tokens_run, tmp_path):
     with pytest.raises(SystemExit, match="2"):
         work(str(run.path), "data", "cpu", "fused", "en", "0")
     work(str(run.path), "data", "cpu", "auto", "en", "0")
-    summary = run.job("en", 0).summary(2)
+    summary = run.job("en", 0).summary()
     assert (summary.ops, summary.self_check.passed) == ("stock", False)
     assert "failed their self-check" in (run.path / "log.txt").read_text(encoding="utf-8")
 

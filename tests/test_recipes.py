@@ -211,3 +211,7 @@ def test_the_listed_multi30k_files_are_the_publishers(real_data):
 def test_the_tables_have_20_and_18_values():
     tables = (read_toml(configs_folder() / "reported" / f"{name}.toml")["table"] for name in PAPERS)
     assert [sum(len(line["values"]) for line in table) for table in tables] == [20, 18]
+
+
+def test_a_row_may_spell_japanese_either_way():
+    assert load_recipe("artificial-tokens", ['rows=["ja", "en+ja"]']).rows == ["jp", "en+jp"]

@@ -27,8 +27,7 @@ from repro.report.wording import comparison_table
 from repro.report.writing import write_report
 from repro.store.bag import open_run
 from repro.store.folder import RunFolder
-from repro.verdict.contrast import Contrast
-from repro.verdict.statistics import bootstrap
+from repro.verdict.statistics import Contrast, bootstrap
 from tests.support import load, run_cli, save
 
 ROOT = Path(__file__).parents[1]
@@ -94,7 +93,7 @@ def test_every_archive_belongs_to_a_study():
 def test_each_archive_verifies(archive):
     result = run_cli("verify", ROOT / "results" / archive)
     assert result.code == 0, result.err
-    assert ("INCOMPLETE" in result.out) == (archive == CYCLE)  # whose "+" rows have fewer seeds
+    assert "INCOMPLETE" not in result.out and judged(archive).complete
 
 
 def test_load_run_gives_records_that_add_up_to_the_table():

@@ -12,12 +12,12 @@ from scipy import stats
 from repro.report.wording import comparison_table
 from repro.store.folder import RunFolder
 from repro.store.paper import VariantLine
+from repro.store.records import PlannedJobs
 from repro.store.results import Measured, Results
 from repro.verdict.claims import judge_claims, judge_variants
-from repro.verdict.contrast import Contrast
 from repro.verdict.evidence import Evidence
 from repro.verdict.paper import against_paper, check_failures
-from repro.verdict.statistics import Estimate
+from repro.verdict.statistics import Contrast, Estimate
 from repro.verdict.two_runs import against_run
 from tests.support import load, resealed, run_cli, save
 
@@ -50,7 +50,8 @@ def plant(cycle_run):
         ]
         rows = ROWS + [variant.row for variant in variants]
         results = copy.copy(real)
-        results.record = real.record.model_copy(update={"seeds": seeds, "rows": rows})
+        jobs = dict.fromkeys(rows, PlannedJobs(seeds=seeds, inputs=[]))
+        results.record = real.record.model_copy(update={"seeds": seeds, "rows": rows, "jobs": jobs})
         results.paper = real.paper.model_copy(update={"variants": variants})
         per_image = scores[:, :, None] / 100 + difficulty - difficulty.mean() + noise
         results.measured = {

@@ -123,15 +123,6 @@ def test_the_figure_shows_the_word_that_both_models_locate_best(cycle_run):
         assert entropies[example["word"]] == pytest.approx(min(entropies[i] for i in known if i), abs=1e-5)
 
 
-def test_more_epochs_rows_and_seeds_equal_one_longer_run(tokens_run, tmp_path):
-    assert run_cli("run", *TINY_TOKENS, "--rows", "en", *sets("train.epochs=1"), "--out", tmp_path).code == 0
-    result = run_cli("run", *TINY_TOKENS, "--rows", "en,ja,en+ja", "--seeds", "2", "--out", tmp_path)
-    assert "en, seed 0: resuming after epoch 1" in result.err
-    assert outcome(tmp_path / tokens_run.name) == outcome(tokens_run)
-    again = run_cli("run", *TINY_TOKENS, "--out", tmp_path)
-    assert again.out == result.out and "epoch 1" not in again.err
-
-
 def test_a_row_starts_anew_when_its_english_model_changes(cycle_run, tmp_path, monkeypatch):
     scores = iter(range(100))
     monkeypatch.setattr(

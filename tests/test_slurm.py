@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from repro.errors import InputError
-from repro.experiment import slurm, worker
+from repro.experiment import execution, slurm
 from repro.experiment.slurm import sbatch_options
 from tests.support import TINY_TOKENS, run_cli
 
@@ -55,7 +55,7 @@ def test_from_an_allocation_and_over_nfs(tokens_run, tmp_path, monkeypatch, with
                     tokens_run / job, tmp_path / "out" / tokens_run.name / job, dirs_exist_ok=True
                 )
 
-    for module in slurm, worker:
+    for module in slurm, execution:
         monkeypatch.setattr(module, "time", Clock())
     options = "--rows", "en", "--out", tmp_path / "out", "--slurm", "exclusive", "time=2-0", "clusters=b"
     assert (result := run_cli("run", *TINY_TOKENS, *options)).code == 0, result.err

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from repro.files import file_digest
+from repro.report import plots
 from repro.store import pages
 from repro.store.pages import RUN_PAGES, write_page
 from tests.support import TINY_TOKENS, load, outcome, run_cli, save, sets
@@ -113,6 +114,26 @@ def test_an_edited_figure_is_moved_aside(tokens_run, tmp_path, monkeypatch):
     result = run_cli(*command)
     assert result.code == 0 and result.err.count("has been edited, so it is kept as") == 2
     assert moved_aside(tmp_path) == edits and (tmp_path / "scores.svg").read_bytes() == drawn
+
+
+@pytest.mark.parametrize("epochs", [1, 2], ids=["as it is", "with more epochs"])
+def test_no_figure_outlives_its_numbers(epochs, tmp_path, monkeypatch):
+    def only_claims(results, table):
+        return {"claims": plots.claims_plot(table)} if table.variants else {}
+
+    monkeypatch.setattr(plots, "plots", only_claims)  # the others are slow to draw
+    monkeypatch.setattr("repro.report.pictures.pictures", lambda *arguments: {})
+    command = "run", *TINY_TOKENS, "--rows", "en", "--out", tmp_path
+    run, mine = tmp_path / "artificial-tokens-demo", tmp_path / "mine"
+    assert run_cli(*command, *sets("train.epochs=1", "variants.greedy.of=en")).code == 0
+    assert run_cli("compare", run, "--figures", mine).code == 0 and (run / "figures/claims.svg").exists()
+    (mine / "claims.svg").write_bytes(b"edited")
+    shutil.rmtree(run / "rows/greedy")
+    assert run_cli(*command, *sets(f"train.epochs={epochs}")).code == 0
+    assert run_cli("compare", run, "--figures", mine).code == 0
+    assert list(run.glob("figures/*.svg")) == [] and "greedy" not in (run / "figures.json").read_text()
+    assert [path.read_bytes() for path in mine.glob("claims.*")] == [b"edited"]
+    assert moved_aside(mine) == {"claims.svg": b"edited"}
 
 
 def test_a_page_without_a_record_is_kept_unless_it_would_stay_the_same(tmp_path):

@@ -7,10 +7,10 @@ from repro.cli.options import CHECK_FAILED, RECIPES, add_run_options
 from repro.cli.run import load_recipes
 from repro.errors import InputError
 from repro.experiment.estimate import Estimate, estimate
-from repro.experiment.execution import Execution
+from repro.experiment.execution import Execution, describe_device
 from repro.experiment.fetch import find_missing
 from repro.experiment.plan import Experiment, open_experiment
-from repro.experiment.preflight import Checks, check_files, check_resources, describe_device, rounded_time
+from repro.experiment.preflight import Checks, check_files, check_resources, rounded_time
 from repro.experiment.self_check import choose_backend, run_checks
 from repro.framework import CPU, Device, choose_device, gpu_number
 from repro.metrics.java import check_java

@@ -69,6 +69,8 @@ def _retired_fields(rule: Rule, part: str) -> set[str]:
 def _check_table(results: Results) -> tuple[list[str], str]:
     """Compute table1.json's numbers again. Return the problems, and what to say if there are none."""
     path = results.run.path / "table1.json"
+    if results.record.status != "finished" and not path.exists():
+        return [], "the run has not written any yet"
     stored = read_record(dict[str, Any], path)
     rule = validated(Rule, stored.get("rule"), f"the rule in {path}")
     if rule.version > RULE.version:
@@ -112,17 +114,16 @@ def _rescoring_problems(run: RunFolder, data: Path, overrides: Sequence[str]) ->
     if not record.not_comparable:
         reasons, _ = comparability(experiment.recipe, corpus, record.networks)
         problems += [f"run.json calls the run comparable. {reason}" for reason in reasons]
-    tests = [test for test in finished_tests(experiment, corpus) if test.statistics_file.exists()]
+    tests = [test for test in finished_tests(experiment, corpus) if test.stored]
     for test, fresh in score_tests(tests):
-        stored = test.folder.statistics(test.data.language)
-        if stored and (found := next(disagreements(stored.as_json(), fresh.as_json()), None)):
+        if test.stored and (found := next(disagreements(test.stored.as_json(), fresh.as_json()), None)):
             problems.append(f"{test.statistics_file.relative_to(run.path)}: {found}")
     return problems
 
 
 def _completeness(results: Results) -> str:
     jobs = results.jobs
-    if lacking := [folder.label for folder in jobs if not results.summary(folder)]:
+    if lacking := [folder.label for folder in jobs if folder not in results.finished]:
         return f"INCOMPLETE: {len(lacking)} of {len(jobs)} jobs have not finished, such as {lacking[0]}"
     scored = {(name, seed) for (name, _), measured in results.measured.items() for seed in measured.seeds}
     if any(folder.is_row and (folder.name, folder.seed) not in scored for folder in jobs):

@@ -2,13 +2,12 @@
 
 import hashlib
 import time
-from collections.abc import Callable
 
 from repro.backend import Backend
 from repro.data.coco import as_results
 from repro.data.vocabulary import UNKNOWN, UNKNOWN_2017
 from repro.errors import InputError
-from repro.experiment.plan import Experiment, Plan
+from repro.experiment.plan import Plan
 from repro.files import file_digest, remove_unfinished, write_json
 from repro.framework import chainer
 from repro.models.parameters import parameter_arrays
@@ -17,10 +16,9 @@ from repro.papers.base import Job
 from repro.papers.model_file import load_model, save_model
 from repro.progress import PUBLIC, is_worth_a_line, log
 from repro.settings import setting
-from repro.store.folder import JobFolder
+from repro.store.folder import JobFolder, locked
 from repro.store.provenance import conditions
 from repro.store.records import FORMAT, CaptionCounts, Epoch, JobAttempt, JobRecord, JobSummary, job_digest
-from repro.store.working import locked
 from repro.training.checkpoint import Checkpoint
 from repro.training.loop import describe_epoch, make_optimizer, train
 from repro.training.task import Task
@@ -42,18 +40,6 @@ def load_features(plan: Plan, backend: Backend) -> FeatureTable:
     """Return the features that this backend makes, so that no result depends on who filled the cache."""
     extract_features(plan, backend)
     return FeatureTable(plan.stores[feature_maker(backend.ops, backend.device)], plan.image_digests, backend)
-
-
-def share_done(experiment: Experiment, job: Job | None = None) -> Callable[[int], str]:
-    """Count the epochs of all jobs but this one. What is returned adds that job's, and words the share."""
-    done = 0
-    total = 0
-    for each in (each for each in experiment.jobs if each.trains):
-        epochs = each.recipe.train.epochs
-        total += epochs
-        if each is not job:  # one that stopped early counts as whole
-            done += epochs if experiment.summary(each) else len(experiment.kept_epochs(each))
-    return lambda epochs: f"{100 * (done + epochs) // total}% of the run's epochs are done"
 
 
 def describe_end(job: Job, summary: JobSummary) -> str:
@@ -122,6 +108,7 @@ def _begin(plan: Plan, job: Job, attempt: JobAttempt) -> JobRecord:
         inputs=inputs,
         digest=job_digest(settings, inputs),
         network=plan.networks[job.name],
+        network_class=plan.recipe.variants[job.name].network if job.base else "",
         needs=job.needs.name if job.needs else None,
         builds_on=builds_on,
         outputs={},
@@ -143,19 +130,15 @@ def _train(plan: Plan, job: Job, features: FeatureTable, record: JobRecord, bega
     )
     task = new_task(job, plan.corpus.datasets, features, upstream)
     checkpoint = Checkpoint(folder, make_optimizer(task), f"{job}, {record.digest}")
-    share = share_done(plan, job)
 
     def after_epoch(entry: Epoch) -> None:
         attempt.epochs.append(entry.epoch)
         attempt.seconds = round(time.monotonic() - began, 2)
         folder.save(record)
         say = log.info if is_worth_a_line(entry.seconds) else log.debug
-        say(f"{job}, {describe_epoch(entry)}; {share(entry.epoch)}")
+        say(f"{job}, {describe_epoch(entry)}")
 
-    def note() -> str:
-        return share(len(checkpoint.history))
-
-    train(task, checkpoint, job.random, str(job), after_epoch, note)
+    train(task, checkpoint, job.random, str(job), after_epoch)
     save_model(folder.model, task.captioner, job, plan.inputs["weights"], checkpoint.best_epoch)
     return task
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from repro.data.corpus import SPLITS
@@ -17,9 +18,10 @@ from repro.files import value_digest
 from repro.papers import PAPERS, all_jobs, recipe_from
 from repro.papers.base import Corpus, CorpusSource, Job, Paper
 from repro.recipe import split_file_beside, with_overrides
-from repro.settings import Recipe
+from repro.settings import Recipe, Variant
 from repro.store.folder import JobFolder, RunFolder, public_name
-from repro.store.records import Epoch, Fingerprint, JobSummary
+from repro.store.job_checks import current_summary, has_current_upstream
+from repro.store.records import Epoch, Fingerprint, JobSummary, PlannedJobs
 from repro.vision.extraction import STORED, feature_stores
 from repro.vision.feature_cache import FeatureStore
 from repro.vision.weights import locate_weights, remember_weights
@@ -27,16 +29,20 @@ from repro.vision.weights import locate_weights, remember_weights
 NO_RUN = RunFolder(Path(os.devnull))  # for work that does not look at any run
 
 
-def chosen_jobs(recipe: Recipe, seed: int = 0) -> list[Job]:
-    """Return the recipe's rows, their variants and what they need, each after what it needs."""
-    jobs = all_jobs(recipe, seed)
+def _with_needs(chosen: Container[str], jobs: Mapping[str, Job]) -> list[Job]:
+    """Return the jobs of these names with their bases and upstream models, each after what it needs."""
+    needed = {each for name, job in jobs.items() if name in chosen for each in (job, job.base, job.upstream)}
+    return [job for job in jobs.values() if job in needed]
+
+
+def chosen_jobs(recipe: Recipe) -> list[Job]:
+    """Return the recipe's rows, their variants and what they need, for seed 0."""
+    jobs = all_jobs(recipe)
     rows = [name for name, job in jobs.items() if job.is_row]
     if unknown := [row for row in recipe.rows if row not in rows]:
         raise InputError(f"{recipe.name} has no row {unknown[0]!r}. Its rows are {', '.join(rows)}.")
     named = {jobs[row] for row in recipe.rows or rows}
-    chosen = [job for job in jobs.values() if job in named or job.base in named]
-    needed = {each for job in chosen for each in (job, job.base, job.upstream)}
-    return [job for job in jobs.values() if job in needed]
+    return _with_needs([job.name for job in jobs.values() if job in named or job.base in named], jobs)
 
 
 @dataclass(frozen=True)
@@ -49,8 +55,7 @@ class Experiment:
     recipe: Recipe  # with all the rows that the run has or gains
     data: Path
     run: RunFolder
-    seeds: list[int]
-    jobs: list[Job]  # those to bring up to date, each after what it needs
+    jobs: list[Job]  # all that the run has or gains, seed by seed, each after what it needs
     tokenizer_version: TokenizerVersion = LATEST_TOKENIZERS  # a run keeps the one that it began with
     trial: bool = False  # only a few images of each split
 
@@ -59,8 +64,18 @@ class Experiment:
         return PAPERS[self.recipe.paper]
 
     @property
+    def seeds(self) -> list[int]:
+        return sorted({job.seed for job in self.jobs})
+
+    @property
+    def distinct_jobs(self) -> list[Job]:
+        """One job of each name, in the table's order."""
+        jobs = {job.name: job for job in self.jobs}
+        return [jobs[name] for name in all_jobs(self.recipe) if name in jobs]
+
+    @property
     def dataset_keys(self) -> list[str]:
-        return list(dict.fromkeys(key for job in chosen_jobs(self.recipe) for key in job.datasets))
+        return list(dict.fromkeys(key for job in self.distinct_jobs for key in job.datasets))
 
     def data_folder(self) -> DataFolder:
         return DataFolder(scenes_folder(self.recipe.data.scenes) if self.recipe.data.scenes else self.data)
@@ -69,10 +84,10 @@ class Experiment:
         """Read, split and tokenise the captions. `images` has the names of the images that are there."""
         recipe = self.recipe
         folder = self.data_folder()
-        tokenizers = {}
-        for language in recipe.data.languages:
-            setting = recipe.text.tokenizers.get(language, recipe.text.tokenizer)
-            tokenizers[language] = tokenizer_name(setting, self.tokenizer_version)
+        tokenizers = {
+            language: tokenizer_name(recipe.tokenizer_of(language), self.tokenizer_version)
+            for language in recipe.data.languages
+        }
         listed = SplitFile(folder.require(recipe.split.file)) if recipe.split.file else None
         selection = Selection(images if recipe.data.images == "present" else None, listed, self.trial)
         source = CorpusSource(folder, selection, tokenizers, self.tokenizer_version)
@@ -98,18 +113,12 @@ class Experiment:
         summary = self.summary(job.needs)
         return summary.parameters_digest if summary else None
 
-    def _has_its_upstream(self, job: Job) -> bool:
-        record = self.folder(job).record()
-        return record is not None and record.builds_on == self.upstream_digest(job)
-
     def summary(self, job: Job) -> JobSummary | None:
-        """Return None unless the job is finished and up to date."""
-        summary = self.folder(job).summary(job.recipe.train.epochs)
-        return summary if summary and self._has_its_upstream(job) else None
+        return current_summary(self.folder(job), self.recipe)
 
     def kept_epochs(self, job: Job) -> list[Epoch]:
         """Return the epochs to go on from: none if the upstream model has changed, or still may."""
-        return self.folder(job).history() if self._has_its_upstream(job) else []
+        return self.folder(job).history() if has_current_upstream(self.folder(job), self.recipe) else []
 
     def unfinished(self) -> list[Job]:
         return [job for job in self.jobs if not self.summary(job)]
@@ -122,33 +131,31 @@ def open_experiment(
     seeds: Sequence[int] | None = None,
     trial: bool = False,
 ) -> Experiment:
-    """Join what is asked for to what the folder has. A run only grows, also by jobs that were copied in."""
-    record = run.record() if run.has_begun() else None
-    begun = run.job_folders()
-    finished = [folder for folder in begun if folder.summary()]
-    stored = run.recipe().variants if record and (run.path / "recipe.toml").exists() else {}
-    kept = {name: each for name, each in stored.items() if any(folder.name == name for folder in begun)}
-    recipe = recipe.model_copy(update={"variants": kept | recipe.variants})
+    """A run has the rows and seeds that are asked for, those that have begun in it, and what they need."""
+    folders = [run, run.extension(recipe.train.epochs)]
+    records = [folder.record() for folder in folders if folder.has_begun()]
+    begun = {(job.name, job.seed) for folder in folders for job in folder.job_folders() if job.is_row}
+    begun_rows = sorted({row for row, _ in begun})
 
-    had_seeds = {*(record.seeds if record else ()), *(folder.seed for folder in finished)}
-    seeds = seeds or sorted(had_seeds) or [0]
-    asked = chosen_jobs(recipe)
-    rows = [row for row in record.rows if row not in stored or row in kept] if record else []
-    rows += [folder.name for folder in finished if folder.is_row]
-    rows += [job.name for job in asked if job.is_row]
-    whole = recipe.model_copy(update={"rows": list(dict.fromkeys(rows))})
+    stored: dict[str, Variant] = {}
+    for folder in folders:
+        if folder.has_begun() and (folder.path / "recipe.toml").exists():
+            stored |= folder.recipe().variants
+    kept = {name: each for name, each in stored.items() if name in begun_rows}
+    if kept.keys() - recipe.variants.keys():
+        recipe = recipe.model_copy(update={"variants": kept | recipe.variants})
 
-    # New seeds go to the rows that are asked for. More epochs and metrics go to every finished job.
-    wanted = {(job.name, seed) for job in asked for seed in seeds}
-    wanted |= {(folder.name, folder.seed) for folder in finished}
-    all_seeds = sorted({*had_seeds, *seeds})
-    every = [job for seed in all_seeds for job in chosen_jobs(whole, seed)]
-    needed = {
-        each for job in every if (job.name, job.seed) in wanted for each in (job, job.needs, job.upstream)
-    }
-    jobs = [job for job in every if job in needed]
-    version = record.tokenizer_version if record else LATEST_TOKENIZERS
-    return Experiment(whole, data, run, all_seeds, jobs, version, trial)
+    asked = [job.name for job in chosen_jobs(recipe) if job.is_row]
+    if not seeds:
+        seeds = [seed for record in records for seed in record.seeds] + [seed for _, seed in begun] or [0]
+    wanted = begun | set(product(asked, seeds))
+    whole = recipe.model_copy(update={"rows": sorted({*begun_rows, *asked})})
+    chosen_jobs(whole)  # refuses a row that has begun, and that the recipe no longer has
+    jobs = []
+    for seed in sorted({seed for _, seed in wanted}):
+        jobs += _with_needs([row for row, its_seed in wanted if its_seed == seed], all_jobs(whole, seed))
+    version = records[0].tokenizer_version if records else LATEST_TOKENIZERS
+    return Experiment(whole, data, run, jobs, version, trial)
 
 
 def recorded_experiment(run: RunFolder, data: Path, overrides: Sequence[str] = ()) -> Experiment:
@@ -181,6 +188,15 @@ class Plan(Experiment):
     def inputs_of(self, job: Job) -> dict[str, str]:
         names = ["weights", *(f"{kind} {key}" for key in job.datasets for kind in ("captions", "images"))]
         return {name: self.inputs[name] for name in names}
+
+    def planned_jobs(self) -> dict[str, PlannedJobs]:
+        return {
+            job.name: PlannedJobs(
+                seeds=[each.seed for each in self.jobs if each.name == job.name],
+                inputs=list(self.inputs_of(job)),
+            )
+            for job in self.distinct_jobs
+        }
 
     def uncached(self, maker: str | None = None) -> dict[str, str]:
         """Name, by their hashes, the images whose features that maker has not cached, or that none has."""
@@ -220,6 +236,6 @@ def load_plan(experiment: Experiment, recorded: RecordedImages | None = None) ->
         image_digests=image_digests,
         weights=weights,
         inputs={"weights": weights_digest, **_input_digests(corpus, image_digests)},
-        networks=fingerprints(chosen_jobs(experiment.recipe)),
+        networks=fingerprints(experiment.distinct_jobs),
         stores=feature_stores(vision, weights_digest),
     )

@@ -11,10 +11,10 @@ from repro.errors import InputError, advising, refuse_any
 from repro.experiment.estimate import INTERPRETER_BYTES, Estimate, plan_without_data
 from repro.experiment.execution import Execution
 from repro.experiment.fetch import Missing, weights_to_download
-from repro.experiment.plan import Experiment, Plan, chosen_jobs, load_plan
-from repro.experiment.scoring import finished_tests
+from repro.experiment.plan import Experiment, Plan, load_plan
+from repro.experiment.scoring import unscored_tests
 from repro.files import free_disk, nearest_existing
-from repro.framework import CPU, Device, chainer
+from repro.framework import CPU
 from repro.metrics.cleaning import check_datasets
 from repro.metrics.java import check_java
 from repro.metrics.scoring import needs_java
@@ -22,7 +22,6 @@ from repro.papers.base import Corpus
 from repro.progress import PUBLIC, log, published_as, size_text
 from repro.report.formats import section_as_text
 from repro.report.layout import data_checks
-from repro.store.extension import extension_of
 from repro.store.folder import EXTENSION, public_name
 from repro.store.job_checks import job_problems, refuse_jobs
 from repro.store.provenance import usable_cores
@@ -68,10 +67,6 @@ class Checks:
             raise InputError("\n".join(self.problems))
 
 
-def describe_device(device: Device) -> str:
-    return f"{device.gpu_name() or 'CPU'} ({device}), Chainer {chainer.__version__}"
-
-
 def _changed_images(plan: Plan) -> list[str]:
     before = plan.run.image_digests() if (plan.run.path / "images.json").exists() else {}
     now = {public_name(name): digest for name, digest in plan.image_digests.items()}
@@ -81,8 +76,8 @@ def _changed_images(plan: Plan) -> list[str]:
 def check_jobs(plan: Plan) -> str:
     """Refuse stored jobs whose keys are not the plan's, absent models, and links out of the run."""
     run = plan.run
-    for each in run, extension_of(run, plan.recipe.train.epochs):
-        if problems := job_problems(each, plan.recipe, plan.inputs, plan.networks):
+    for each in run, run.extension(plan.recipe.train.epochs):
+        if problems := job_problems(each, plan.recipe, plan.planned_jobs(), plan.inputs, plan.networks):
             refuse_jobs(each, problems + _changed_images(plan))
     unfinished = plan.unfinished()
     refuse_any(
@@ -94,7 +89,7 @@ def check_jobs(plan: Plan) -> str:
         f"{run.path} lacks models, as does an archive that was made without --with-models",
         "Put them back, or train these rows under new --seeds or in another --out.",
     )
-    unscored = [test.job for test in finished_tests(plan, plan.corpus) if not test.is_scored()]
+    unscored = [test.job for test in unscored_tests(plan)]
     written = [plan.folder(job).path for job in unfinished + unscored]
     written += [folder.path for folder in run.job_folders() if not folder.record_file.exists()]
     written += [
@@ -135,7 +130,7 @@ def _weights(experiment: Experiment) -> str:
 
 
 def _text(plan: Plan) -> str:
-    tested = {key for job in chosen_jobs(plan.recipe) for key in job.tests.values()}
+    tested = {key for job in plan.jobs for key in job.tests.values()}
     warnings = check_datasets(plan.corpus.datasets, tested, plan.recipe)
     for warning in warnings:
         log.warning(f"{warning}.", extra=PUBLIC)

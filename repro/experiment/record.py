@@ -11,10 +11,12 @@ import tomli_w
 from repro.data.corpus import SPLITS
 from repro.errors import InputError
 from repro.experiment.comparability import comparability, data_name
-from repro.experiment.plan import Plan, chosen_jobs
+from repro.experiment.plan import Plan
+from repro.experiment.scoring import unscored_tests
 from repro.files import write_json, write_text
 from repro.papers import all_jobs
 from repro.recipe import with_overrides
+from repro.report.writing import remove_report
 from repro.store.folder import RunFolder, public_name
 from repro.store.paper import Line, PaperSnapshot, VariantLine
 from repro.store.records import FORMAT, Attempt, RunRecord
@@ -38,7 +40,7 @@ def _paper_snapshot(plan: Plan) -> PaperSnapshot:
     reported = plan.paper.reported
     recipe = plan.recipe
     printed = {(line.row, line.language): line.values for line in reported.table}
-    chosen = {job.name for job in chosen_jobs(recipe)}
+    chosen = {job.name for job in plan.jobs}
     table = []
     models = []
     variants = []
@@ -72,11 +74,11 @@ def _paper_snapshot(plan: Plan) -> PaperSnapshot:
     )
 
 
-def _run_record(plan: Plan, attempt: Attempt, earlier: Sequence[RunRecord]) -> RunRecord:
+def _run_record(plan: Plan, attempt: Attempt, slurm: bool, earlier: Sequence[RunRecord]) -> RunRecord:
     attempts: list[Attempt] = []
     for record in earlier:
         attempts += [each for each in record.attempts if each not in attempts]
-    jobs = chosen_jobs(plan.recipe)
+    jobs = plan.distinct_jobs
     reasons, footnotes = comparability(plan.recipe, plan.corpus, plan.networks)
     return RunRecord(
         **dict(attempt),
@@ -87,6 +89,9 @@ def _run_record(plan: Plan, attempt: Attempt, earlier: Sequence[RunRecord]) -> R
         seeds=plan.seeds,
         rows=[job.name for job in jobs if job.is_row],
         models=[job.name for job in jobs if not job.is_row],
+        jobs=plan.planned_jobs(),
+        trial=plan.trial,
+        slurm=slurm,
         inputs=plan.inputs,
         networks=plan.networks,
         data_name=data_name(plan.recipe, plan.corpus),
@@ -105,11 +110,20 @@ def save_record(run: RunFolder, record: RunRecord) -> None:
     write_json(run.path / "run.json", record.as_json())
 
 
-def record_run(plan: Plan, home: RunFolder, attempt: Attempt) -> RunRecord:
-    """Write the run's own files, and return run.json. `home` is the run of which it may be an extension."""
+def _outdates_the_report(plan: Plan) -> bool:
+    """Whether the run loses a job, or scores that it had."""
+    lost = set(plan.run.own_jobs(plan.run.record())) - set(map(plan.folder, plan.jobs))
+    outdated = [test for test in unscored_tests(plan) if test.statistics_file.exists() and not test.stored]
+    return bool(lost or outdated)
+
+
+def record_run(plan: Plan, attempt: Attempt, slurm: bool) -> RunRecord:
+    """Write the run's own files, and return run.json."""
     run = plan.run
-    earlier = [each.record() for each in dict.fromkeys([home, run]) if each.has_begun()]
-    record = _run_record(plan, attempt, earlier)
+    if run.has_begun() and _outdates_the_report(plan):
+        remove_report(run)
+    earlier = [each.record() for each in dict.fromkeys([run.home, run]) if each.has_begun()]
+    record = _run_record(plan, attempt, slurm, earlier)
     save_record(run, record)
     settings = plan.recipe.settings() | {"rows": record.rows}
     if plan.recipe.split.file or plan.trial:  # the run's own copy, so that its archive stands alone

@@ -10,10 +10,10 @@ from repro.data.folder import Entry
 from repro.experiment.plan import Experiment, Plan
 from repro.files import file_digest
 from repro.metrics.cleaning import Texts, cleaned
-from repro.metrics.meteor import MODES
 from repro.metrics.scoring import measure, native_meteor, scores, signature
 from repro.papers.base import Corpus, Job
 from repro.store.folder import DIAGNOSTICS, JobFolder
+from repro.store.job_checks import current_statistics, score_settings
 from repro.store.records import FORMAT, SAME_REFERENCES, StatisticsFile
 
 WRONG_IMAGES = "wrong-images"
@@ -25,7 +25,8 @@ class TestSet(NamedTuple):
     job: Job
     folder: JobFolder
     data: Dataset
-    also_scored_on: Dataset | None = None
+    also_scored_on: Dataset | None
+    stored: StatisticsFile | None  # None unless they are current
 
     @property
     def statistics_file(self) -> Path:
@@ -33,17 +34,12 @@ class TestSet(NamedTuple):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The settings of [score], as they apply to this language."""
-        score = self.job.recipe.score
-        language = self.data.language
-        native = score.native_meteor and "meteor" in score.metrics and language in MODES.keys() - {"en"}
-        return {"protocol": score.protocol, "metrics": sorted(set(score.metrics)), "native_meteor": native}
+        return score_settings(self.job.recipe, self.data.language)
 
     def is_scored(self) -> bool:
-        stored = self.folder.statistics(self.data.language)
-        if stored is None or stored.settings != self.settings:
+        if self.stored is None:
             return False
-        return self.also_scored_on is None or SAME_REFERENCES in stored.diagnostics
+        return self.also_scored_on is None or SAME_REFERENCES in self.stored.diagnostics
 
     def texts(self) -> dict[str, Texts]:
         """Return the captions for the table, under "", and those for each diagnostic."""
@@ -71,12 +67,20 @@ def _within(other: Dataset | None, data: Dataset) -> Dataset | None:
 
 
 def finished_tests(experiment: Experiment, corpus: Corpus) -> list[TestSet]:
-    return [
-        TestSet(job, experiment.folder(job), data, _within(corpus.datasets.get(job.also_scored_on), data))
-        for job in experiment.jobs
-        if experiment.folder(job).summary(job.recipe.train.epochs)
-        for data in (corpus.datasets[key] for key in job.tests.values())
-    ]
+    tests = []
+    for job in filter(experiment.summary, experiment.jobs):
+        folder = experiment.folder(job)
+        for data in (corpus.datasets[key] for key in job.tests.values()):
+            other = _within(corpus.datasets.get(job.also_scored_on), data)
+            stored = current_statistics(
+                folder, data.language, experiment.recipe, experiment.tokenizer_version
+            )
+            tests.append(TestSet(job, folder, data, other, stored))
+    return tests
+
+
+def unscored_tests(plan: Plan) -> list[TestSet]:
+    return [test for test in finished_tests(plan, plan.corpus) if not test.is_scored()]
 
 
 def _cleaned_texts(tests: Sequence[TestSet]) -> dict[tuple[int, str], Texts]:
@@ -114,7 +118,7 @@ def score_tests(tests: Sequence[TestSet]) -> list[tuple[TestSet, StatisticsFile]
     native = _native_meteors(tests, own)
     scored = []
     for index, test in enumerate(tests):
-        job, folder, data, _ = test
+        job, folder, data, *_ = test
         diagnostics = {
             name: scores(each, metrics) for (i, name), each in measured.items() if i == index and name
         }
@@ -136,6 +140,5 @@ def score_tests(tests: Sequence[TestSet]) -> list[tuple[TestSet, StatisticsFile]
 
 def score_jobs(plan: Plan) -> None:
     """Score each finished job that has no statistics under the recipe's settings."""
-    tests = [test for test in finished_tests(plan, plan.corpus) if not test.is_scored()]
-    for test, statistics in score_tests(tests):
+    for test, statistics in score_tests(unscored_tests(plan)):
         test.folder.write_output(test.statistics_file, statistics, indent=None)

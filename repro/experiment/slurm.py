@@ -12,16 +12,19 @@ from typing import Any
 
 from repro.errors import InputError
 from repro.experiment.execution import (
+    FEATURES,
     Execution,
     Failures,
     SbatchOptions,
     blocked,
     failure_in,
     note_failure,
+    wait_for_files,
     watching,
+    work,
+    worker_arguments,
 )
 from repro.experiment.plan import Plan
-from repro.experiment.worker import FEATURES, wait_for_files, work, worker_arguments
 from repro.files import value_digest
 from repro.progress import log
 from repro.recipe import expand_groups, shipped_recipes

@@ -58,7 +58,7 @@ def _captions(results: Results) -> Iterator[CaptionRecord]:
 
 def _epochs(results: Results) -> Iterator[dict[str, Any]]:
     for folder in results.jobs:
-        summary = results.summary(folder)
+        summary = results.finished.get(folder)
         for entry in folder.history():
             yield {
                 "row": folder.name,

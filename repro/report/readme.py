@@ -61,9 +61,8 @@ def seed_ranges(seeds: Sequence[int]) -> Iterator[str]:
 def _setups(results: Results, folder: JobFolder) -> list[Setup]:
     """Return the setups under which a finished job was made, each once."""
     record = folder.record()
-    summary = folder.summary()
-    assert record and summary
-    ops = [*(epoch.ops for epoch in folder.history()), summary.ops]
+    assert record
+    ops = [*(epoch.ops for epoch in folder.history()), results.finished[folder].ops]
     setups = (
         Setup(each, "gpu" if attempt.hardware.gpu else "cpu", attempt.threads, attempt.precision)
         for attempt in record.attempts
@@ -74,13 +73,12 @@ def _setups(results: Results, folder: JobFolder) -> list[Setup]:
 
 def _reruns(results: Results) -> tuple[list[Rerun], list[str]]:
     """Return the commands that make the finished jobs again, and the jobs that they would make otherwise."""
-    finished = [folder for folder in results.jobs if results.summary(folder)]
-    setups = {(folder.name, folder.seed): _setups(results, folder) for folder in finished}
+    setups = {(folder.name, folder.seed): _setups(results, folder) for folder in results.finished}
     upstream = {line.row: line.builds_on for line in results.paper.table}
     upstream |= {line.row: line.builds_on for line in results.paper.variants}
 
     rows_of: dict[tuple[int, Setup], list[str]] = {}
-    for folder in finished:
+    for folder in results.finished:
         if folder.is_row:
             rows_of.setdefault((folder.seed, setups[folder.name, folder.seed][-1]), []).append(folder.name)
     seeds_of: dict[tuple[Setup, tuple[str, ...]], list[int]] = {}
@@ -126,7 +124,7 @@ def archive_readme(results: Results, table: Table, has_diff: bool, has_raw_logs:
         own_networks=own_networks(results),
         is_older=latest.versions.get("repro") != repro.__version__,
         code_changed=len({attempt.code for attempt in results.attempts}) > 1,
-        unfinished=sum(folder.has_begun() and not results.summary(folder) for folder in results.jobs),
+        unfinished=sum(folder.has_begun() and folder not in results.finished for folder in results.jobs),
         reruns=reruns,
         mixed=mixed,
         extra=f"[cuda{cuda[0]}]" if cuda else "",

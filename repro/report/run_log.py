@@ -74,8 +74,7 @@ def _epoch(entry: Epoch) -> str:
 
 
 def _job(results: Results, folder: JobFolder) -> Iterator[str]:
-    title = f"{folder.name}, seed {folder.seed}"
-    yield from ("", title)
+    yield from ("", folder.title)
     record = folder.record()
     attempts = record.attempts if record else []
     if record and record.notes:
@@ -95,22 +94,21 @@ def _job(results: Results, folder: JobFolder) -> Iterator[str]:
         if following:
             yield _line(_end(attempt), "stopped")
 
-    summary = results.summary(folder)
+    summary = results.finished.get(folder)
     if summary and attempts:
         selected = f"epoch {summary.selected_epoch} of {summary.epochs_run}"
         yield _line(
             _end(attempts[-1]), f"finished, with {selected} selected{'' if history else ' by its base'}"
         )
-    elif title in results.record.failures:
-        yield f"{INDENT}FAILED: {results.record.failures[title]}"
+    elif folder.title in results.record.failures:
+        yield f"{INDENT}FAILED: {results.record.failures[folder.title]}"
     else:
         yield f"{INDENT}{'not finished' if attempts else 'not begun'}"
 
 
 def _outcome(results: Results, table: Table) -> Iterator[str]:
     record = results.record
-    finished = sum(results.summary(folder) is not None for folder in results.jobs)
-    yield f"Status: {record.status}. {finished} of {len(results.jobs)} jobs have finished."
+    yield f"Status: {record.status}. {len(results.finished)} of {len(results.jobs)} jobs have finished."
     stages = ", ".join(f"{stage} {clock(seconds)}" for stage, seconds in record.stage_seconds.items())
     yield f"Time, with that of all jobs added up: {stages}."
     for check in record.data_checks:

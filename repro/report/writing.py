@@ -21,12 +21,14 @@ from repro.report.wording import comparison_table, paper_data
 from repro.settings import without_paths
 from repro.store.figures import Figures, Sample, SampleCaption, jpeg_image, jpeg_text
 from repro.store.folder import JobFolder, RunFolder
-from repro.store.pages import was_written, write_page
+from repro.store.pages import RUN_FIGURES, RUN_PAGES, remove_page, was_written, write_page
 from repro.store.records import FORMAT, ImageId, WrittenCaption
 from repro.store.results import Results
 from repro.verdict.table import Table
 
 SAMPLES = 4  # images of each test set
+FIGURES = ("scores", "claims", "curves", "captions", "attention")  # all that `write_figures` may draw
+KINDS = ("svg", "pdf")
 
 
 class Departure(Record):
@@ -100,7 +102,7 @@ def _html(results: Results, table: Table, svgs: Mapping[str, str]) -> str:
     from repro.report.pictures import overlay, sample_captions
 
     stored = results.run.figures()
-    finished = [folder for folder in results.jobs if results.summary(folder)]
+    finished = results.finished
     counts = Counter(folder.seed for folder in finished)
     seeds = results.record.seeds
     seed = seeds[0] if stored else max(seeds, key=lambda each: counts[each])  # the first with the most rows
@@ -133,15 +135,29 @@ def svg_plots(results: Results, table: Table) -> dict[str, str]:
         return {name: figure_bytes(figure, "svg").decode() for name, figure in plots(results, table).items()}
 
 
+def _is_the_users(page: Path) -> bool:
+    """Whether it is a claims.tex that repro did not write. That name is a likely one for the user's own."""
+    if page.name != "claims.tex" or not page.exists():
+        return False
+    return not (was_written(page) or page.read_bytes().startswith(FIRST_LINE.encode()))
+
+
+def remove_report(run: RunFolder) -> None:
+    """Take away the run's tables, figures and report, before the numbers in them cease to be the run's."""
+    for page in (run.path / name for name in RUN_PAGES):
+        if not (_is_the_users(page) or run.leads_outside(page.parent)):
+            remove_page(page)
+    (run.path / "figures.json").unlink(missing_ok=True)
+
+
 def write_report(run: RunFolder) -> Table:
     results = Results(run)
     table = comparison_table(results)
     write_page(run.path / "table1.json", render(table, "json").encode())
     write_page(run.path / "table1.md", render(table, "markdown").encode())
     write_page(run.path / "table1.tex", table_to_input(table).encode())
-    claims = run.home / "claims.tex"
-    if not claims.exists() or was_written(claims) or claims.read_bytes().startswith(FIRST_LINE.encode()):
-        write_page(run.path / claims.name, claims_to_input(table).encode())  # any other is the user's own
+    if not _is_the_users(run.home.path / "claims.tex"):
+        write_page(run.path / "claims.tex", claims_to_input(table).encode())
     svgs = svg_plots(results, table)
     folder = run.path / "figures"
     if folder.is_symlink():
@@ -153,6 +169,9 @@ def write_report(run: RunFolder) -> Table:
         remove_unfinished(folder)
         for name, svg in svgs.items():
             write_page(folder / f"{name}.svg", svg.encode())
+        for path in (run.path / name for name in RUN_FIGURES):
+            if path.stem not in svgs:
+                remove_page(path)
     write_page(run.path / "report.html", _html(results, table, svgs).encode())
     return table
 
@@ -165,8 +184,9 @@ def write_figures(results: Results, table: Table, folder: Path) -> list[Path]:
 
     with our_style():
         figures = plots(results, table) | pictures(table, results.run.figures())
-        files = {
-            folder / f"{name}.{kind}": figure for name, figure in figures.items() for kind in ("svg", "pdf")
-        }
+        files = {folder / f"{name}.{kind}": figure for name, figure in figures.items() for kind in KINDS}
         save_figures(files)
+    for path in (folder / f"{name}.{kind}" for name in FIGURES for kind in KINDS):
+        if path not in files and was_written(path):  # it shows an earlier table
+            remove_page(path)
     return list(files)

@@ -1,10 +1,14 @@
-"""Where things lie in a run folder, and reading them. docs/formats.md describes each file."""
+"""Where things lie in a run folder, reading them, and its locks. docs/formats.md describes each file."""
 
+import fcntl
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
+
+from filelock import FileLock, Timeout
 
 from repro.errors import InputError
 from repro.files import parse_json, read_json, read_text, text_digest, write_json, write_text
@@ -22,6 +26,7 @@ DIAGNOSTICS = ("true-english",)  # those for which a job may write further capti
 RUN_FILES = "recipe.toml paper.json splits.json images.json figures.json log.txt events.jsonl run.json"
 WORKER_FILES = ("*_log.out", "*_submission.sh", "*_submitted.pkl", "*_result.pkl")  # submitit's
 LOCK = ".lock"
+SECONDS_FOR_LOCK = 0.5  # `is_locked` holds it for a moment
 EXTENSION = "extension-"
 MADE_AGAIN = "Restore it, or delete it, and `repro run` will make it again."
 
@@ -32,6 +37,41 @@ def public_name(image: str) -> str:
     if leads_outside(image) or ":" in image:
         return f"{text_digest(image)[:12]}/{path.name.replace(':', '').lstrip('.')}"
     return image
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder's lock. A folder that was made for this, and has stayed empty, is removed again."""
+    made = list(takewhile(lambda path: not path.exists(), [folder, *folder.parents]))
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK, timeout=SECONDS_FOR_LOCK)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"another process is working in {folder}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if made and list(folder.iterdir()) == [folder / LOCK]:
+                (folder / LOCK).unlink()
+                for path in made:
+                    path.rmdir()
+        lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    """The system drops a dead process's lock. Unlike FileLock, this writes nothing."""
+    try:
+        with (folder / LOCK).open("rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def _text_if_there(path: Path) -> str | None:
@@ -69,6 +109,14 @@ class JobFolder:
     def label(self) -> str:
         """Its path within the run."""
         return "/".join(self.path.parts[-3:])
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, seed {self.seed}"
+
+    @property
+    def run(self) -> "RunFolder":
+        return RunFolder(self.path.parents[2])
 
     @property
     def record_file(self) -> Path:
@@ -124,10 +172,9 @@ class JobFolder:
             return migrate.current(JobRecord, derived, self.record_file)
         return record
 
-    def summary(self, epochs: int | None = None) -> JobSummary | None:
-        """Return None unless the job has finished, and if `epochs` is given, under that train.epochs."""
-        summary = _record_if_there(JobSummary, self.summary_file)
-        return summary if summary and epochs in (None, summary.epochs_allowed) else None
+    def summary(self) -> JobSummary | None:
+        """Return the summary of the job's last end. `job_checks.current_summary` says if it still counts."""
+        return _record_if_there(JobSummary, self.summary_file)
 
     def captions(self, language: str) -> list[str]:
         path = self.captions_file(language)
@@ -172,17 +219,24 @@ class RunFolder:
         return self.path.name.startswith(EXTENSION) and in_a_run
 
     @property
-    def home(self) -> Path:
+    def home(self) -> "RunFolder":
         """The run's folder. For an extension, it is that of the run which it extends."""
-        return self.path.parent if self.is_extension else self.path
+        return RunFolder(self.path.parent) if self.is_extension else self
 
     @property
     def log(self) -> Path:
-        return self.home / "log.txt"
+        return self.home.path / "log.txt"
 
     @property
     def events(self) -> Path:
-        return self.home / "events.jsonl"
+        return self.home.path / "events.jsonl"
+
+    def extension(self, epochs: int) -> "RunFolder":
+        """Jobs of different lengths cannot share a table, so each value of train.epochs has its own."""
+        return RunFolder(self.path / f"{EXTENSION}{epochs}")
+
+    def extensions(self) -> list["RunFolder"]:
+        return [RunFolder(path.parent) for path in sorted(self.path.glob(f"{EXTENSION}*/run.json"))]
 
     def has_begun(self) -> bool:
         """A folder with nothing but jobs, copied from other runs, has not."""
@@ -190,7 +244,7 @@ class RunFolder:
 
     def refuse_if_foreign(self) -> None:
         """A run may begin in a folder that has nothing, or nothing but jobs from other runs."""
-        if self.has_begun() or any(self.path.glob(f"{EXTENSION}*/run.json")):
+        if self.has_begun() or self.extensions():
             return
         if self.path.is_file() or any(path.name not in JOB_KINDS for path in self.path.glob("[!.]*")):
             raise InputError(
@@ -227,9 +281,11 @@ class RunFolder:
         return JobFolder(self.path / ("rows" if is_row else "models") / name / f"seed-{seed}")
 
     def own_jobs(self, record: RunRecord) -> list[JobFolder]:
-        """Return the folders of the run's rows and seeds, begun or not."""
+        """Return the folders of the run's jobs, begun or not."""
         names = [*record.models, *record.rows]
-        return [self.job(name, seed, name in record.rows) for name in names for seed in record.seeds]
+        return [
+            self.job(name, seed, name in record.rows) for name in names for seed in record.jobs[name].seeds
+        ]
 
     def job_folders(self) -> list[JobFolder]:
         """Return all jobs that have begun, whoever put them there."""

@@ -1,12 +1,13 @@
-"""Turns the files of format 1 into today's records, in memory. No other module knows that format.
+"""Turns the files of earlier releases into today's records, in memory. No other module knows their formats.
 
 Both releases of format 1 are covered. The first wrote no job.json, and fewer fields. Each file is upgraded
-by itself, since a run that has grown holds finished jobs of format 1 beside newer ones.
+by itself, since a run that has grown holds finished jobs of format 1 beside newer ones. Format 2 has
+gained some fields since its first release, and those are filled in from the files around a record.
 """
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,15 @@ from repro.files import file_digest, read_json, read_npz, read_text
 from repro.recipe import read_toml
 from repro.records import RESTORE, Value, validated
 from repro.settings import flatten, setting
-from repro.store.records import FORMAT, JobSummary, job_digest, shipped_network
+from repro.store.records import (
+    FORMAT,
+    JobRecord,
+    JobSummary,
+    PlannedJobs,
+    RunRecord,
+    job_digest,
+    shipped_network,
+)
 
 Document = dict[str, Any]
 NOT_FROM_PIP = ("repro", "python", "chainer")
@@ -41,10 +50,14 @@ def _network(paper: str, job: str) -> Document:
     return network.as_json() if network else {"shapes": "unknown", "values": []}
 
 
-def _run(old: Document, path: Path) -> Document:
+def _settings(run: Path) -> Document:
     """The recipe is read only if it is there, since `repro run` can write it again."""
-    recipe_file = path.with_name("recipe.toml")
-    recipe = flatten(read_toml(recipe_file)) if recipe_file.exists() else {}
+    path = run / "recipe.toml"
+    return flatten(read_toml(path)) if path.exists() else {}
+
+
+def _run(old: Document, path: Path) -> Document:
+    recipe = _settings(path.parent)
     return {"tokenizer_version": 1, **_conditions(old)} | {
         "attempts": [_conditions(attempt) for attempt in old["attempts"]],
         "data_name": old.get("data_name") or recipe.get("data.name", ""),
@@ -127,6 +140,32 @@ def arrays(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {_renamed(name): array for name, array in stored.items()}
 
 
+def _add_jobs(record: RunRecord, run: Path) -> None:
+    """A command that finished has begun all that it asked for. Any other may have asked for every seed."""
+    jobs = {}
+    for kind, names in ("models", record.models), ("rows", record.rows):
+        for name in names:
+            begun = [seed for seed in record.seeds if any((run / kind / name).glob(f"seed-{seed}/*.json"))]
+            seeds = begun if begun and record.status == "finished" else record.seeds
+            jobs[name] = PlannedJobs(seeds=seeds, inputs=[])
+    record.jobs = jobs
+    record.trial = all("--trial" in attempt.command for attempt in record.attempts)
+    record.slurm = "--slurm" in record.command
+
+
+def _add_network_class(record: JobRecord, run: Path) -> None:
+    """It was only in the run's recipe. That of a variant which was copied in stays unknown."""
+    record.network_class = _settings(run).get(f"variants.{record.job}.network") if record.of else ""
+
+
+def inputs_read(record: JobRecord, wanted: Mapping[str, str | None]) -> Mapping[str, str | None]:
+    """A job from before job.json has the hashes of all its run's captions, and of no images."""
+    if NO_RECORD not in record.notes:
+        return record.inputs
+    unhashed = {name: digest for name, digest in wanted.items() if name.startswith("images ")}
+    return unhashed | {name: digest for name, digest in record.inputs.items() if name in wanted}
+
+
 def current(kind: type[Value], document: Any, path: Path, next_step: str = RESTORE) -> Value:
     """Validate the document that was read from `path`, after upgrading it. A newer format is refused."""
     fields = document if isinstance(document, dict) else {}
@@ -140,7 +179,12 @@ def current(kind: type[Value], document: Any, path: Path, next_step: str = RESTO
             document = upgrade(document, path) | {"format": FORMAT}
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise InputError(f"{path} is not as it should be: {error!r}. {next_step}") from error
-    return validated(kind, document, path, next_step)
+    record = validated(kind, document, path, next_step)
+    if isinstance(record, RunRecord) and not record.jobs:
+        _add_jobs(record, path.parent)
+    if isinstance(record, JobRecord) and record.network_class is None:
+        _add_network_class(record, path.parents[3])
+    return record
 
 
 def _job_from_its_files(folder: Path, run: Document, summary: Document, files: list[Path]) -> Document:

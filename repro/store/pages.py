@@ -9,16 +9,8 @@ from repro.progress import log, published_as
 from repro.records import read_record
 
 HASHES = ".repro-hashes.json"  # in each folder with pages: by a file's name, the hashes that repro gave it
-RUN_PAGES = (
-    "table1.json",
-    "table1.md",
-    "table1.tex",
-    "claims.tex",
-    "report.html",
-    "figures/scores.svg",
-    "figures/claims.svg",
-    "figures/curves.svg",
-)
+RUN_FIGURES = ("figures/scores.svg", "figures/claims.svg", "figures/curves.svg")
+RUN_PAGES = ("table1.json", "table1.md", "table1.tex", "claims.tex", "report.html", *RUN_FIGURES)
 
 
 def _hashes(folder: Path) -> dict[str, list[str]]:
@@ -44,6 +36,14 @@ def _move_aside(path: Path, digest: str) -> None:
         f"{path} {edited}, so it is kept as {aside.name}",
         extra=published_as(f"{path.name} {edited}, so it was moved aside"),
     )
+
+
+def remove_page(path: Path) -> None:
+    """Take away a page whose numbers are gone. If it is not as repro wrote it, it is moved aside."""
+    if is_unchanged(path):
+        path.unlink()
+    elif path.is_file():
+        _move_aside(path, file_digest(path))
 
 
 def write_page(path: Path, content: bytes) -> None:

@@ -20,10 +20,9 @@ from repro.recipe import expand_groups, read_toml, shipped_recipes
 from repro.records import Record, read_record
 from repro.settings import is_path, leads_outside, without_paths
 from repro.store.events import failure_kind, read_events
-from repro.store.folder import RunFolder
+from repro.store.folder import RunFolder, is_locked
 from repro.store.records import ImageId
 from repro.store.results import Results
-from repro.store.working import is_locked
 
 WITHHELD = "the detail is in the run's own log"
 RAW_LOGS = "raw-logs"

@@ -106,6 +106,7 @@ class JobRecord(Record):
     inputs: Inputs
     digest: str  # of those two. The checkpoint names its job by it
     network: Fingerprint
+    network_class: str | None = None  # a variant's "module:Class", or "" for the paper's. None is unknown
     needs: JobName | None
     builds_on: str  # that job's parameters_digest, or ""
     outputs: dict[str, str]  # by a file's name, its sha256
@@ -120,6 +121,13 @@ class DataCheck(Record):
     cause: str | None  # of a difference
 
 
+class PlannedJobs(Record):
+    """The jobs that a run has of one row or model."""
+
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    inputs: list[str]  # the names of those that they read. Empty if that is unknown
+
+
 class RunRecord(Attempt):
     """run.json. It repeats the latest attempt's fields."""
 
@@ -130,6 +138,9 @@ class RunRecord(Attempt):
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
     rows: list[JobName]
     models: list[JobName]  # the jobs that are no rows
+    jobs: dict[str, PlannedJobs] = Field(default_factory=dict)  # for each of those
+    trial: bool = False  # whether every attempt was one
+    slurm: bool = False  # whether the latest attempt gave its jobs to Slurm
     inputs: Inputs
     networks: dict[str, Fingerprint]  # by job
     data_name: str  # what tables call the data
@@ -141,6 +152,12 @@ class RunRecord(Attempt):
     resnet_parameters: PositiveInt
     stage_seconds: dict[str, float]
     failures: dict[str, str]  # by a job's title, the cause
+
+    @model_validator(mode="after")
+    def _plans_every_job(self) -> Self:
+        if self.jobs and (lacking := {*self.rows, *self.models} - self.jobs.keys()):
+            raise ValueError(f"jobs lacks {', '.join(sorted(lacking))}")
+        return self
 
 
 class Epoch(Record):
@@ -215,3 +232,7 @@ class StatisticsFile(Record):
             raise ValueError("diagnostics lacks wrong-images")
         check_statistics(self.statistics, len(self.image_ids))
         return self
+
+    @property
+    def tokenizer(self) -> str:
+        return self.signature.partition("|tok:")[2].partition("|")[0]

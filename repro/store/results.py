@@ -7,6 +7,7 @@ import numpy as np
 from repro.errors import InputError
 from repro.metrics.registry import MetricName
 from repro.store.folder import MADE_AGAIN, JobFolder, RunFolder
+from repro.store.job_checks import current_statistics, current_summary
 from repro.store.records import SAME_REFERENCES, Conditions, Epoch, JobSummary, VariantScores
 
 
@@ -54,6 +55,9 @@ class Results:
         self.recipe = run.recipe()
         self.paper = run.paper()
         self.jobs = run.own_jobs(self.record)
+        self.finished = {
+            folder: summary for folder in self.jobs if (summary := current_summary(folder, self.recipe))
+        }
         self.job_records = [record for folder in self.jobs if (record := folder.record())]
         attempts: list[Conditions] = [attempt for job in self.job_records for attempt in job.attempts]
         self.attempts = sorted(attempts or self.record.attempts, key=lambda attempt: attempt.started)
@@ -61,13 +65,9 @@ class Results:
         lines = [(line.row, line.language) for line in [*self.paper.table, *self.paper.models]]
         lines += [(line.row, line.language) for line in self.paper.variants]
         for name, language in lines if with_scores else ():
-            for folder in self.jobs:
+            for folder in self.finished:
                 if folder.name == name:
                     self._read(folder, language)
-
-    def summary(self, folder: JobFolder) -> JobSummary | None:
-        """Return None unless the job has finished all the epochs that the run gives it."""
-        return folder.summary(self.recipe.settings_of(folder.name)["train.epochs"])
 
     def _history(self, folder: JobFolder) -> list[Epoch]:
         """Return the epochs behind a job's captions. A variant that trains nothing has its base's."""
@@ -76,10 +76,11 @@ class Results:
         return trained.history()
 
     def _read(self, folder: JobFolder, language: str) -> None:
-        summary = self.summary(folder)
-        if summary and language not in summary.test:
+        summary = self.finished[folder]
+        if language not in summary.test:
             raise InputError(f"{folder.summary_file} lacks test.{language}. {MADE_AGAIN}")
-        if not summary or not (stored := folder.statistics(language)):
+        stored = current_statistics(folder, language, self.recipe, self.record.tokenizer_version)
+        if not stored:
             return
         ids = [str(id) for id in stored.image_ids]
         order = np.argsort(ids)

@@ -86,11 +86,10 @@ def train(
     random_stream: Callable[[int], np.random.Generator],
     title: str,
     after_epoch: Callable[[Epoch], None] = lambda entry: None,
-    note: Callable[[], str] = str,
 ) -> None:
     """Go on from the checkpoint, and leave the network as it was after its best epoch.
 
-    `random_stream(epoch)` gives an epoch's random numbers, and `note()` ends each line of progress.
+    `random_stream(epoch)` gives an epoch's random numbers.
     """
     settings = task.recipe.train
     checkpoint.resume()
@@ -103,7 +102,7 @@ def train(
     first, later = (len(task.batches(epoch, random_stream(epoch))) for epoch in (1, 2))
     updates = first + later * (settings.epochs - 1)
 
-    with progress_bar(title, updates, "updates", optimizer.t, note=note) as advance, checkpoint.writer:
+    with progress_bar(title, updates, "updates", optimizer.t) as advance, checkpoint.writer:
 
         def after_update(count: int) -> None:
             advance(count)

@@ -127,6 +127,8 @@ def against_paper(evidence: Evidence) -> Table:
         for metric in paper.metrics
     ]
     models = [cell for cell in models if cell.ours is not None]
+    lacking = (cell for cell in cells if cell.requested and cell.seeds < len(record.jobs[cell.row].seeds))
+    incomplete_rows = list(dict.fromkeys(cell.row for cell in lacking))
     return Table(
         format=FORMAT,
         name=record.name,
@@ -137,7 +139,8 @@ def against_paper(evidence: Evidence) -> Table:
         comparable=not record.not_comparable,
         reasons=record.not_comparable,
         changed_code=_changed_code(results),
-        complete=all(cell.seeds == len(record.seeds) for cell in cells if cell.requested),
+        complete=not incomplete_rows,
+        incomplete_rows=incomplete_rows,
         seeds=record.seeds,
         rule=RULE,
         cells=cells,
@@ -156,8 +159,8 @@ def check_failures(table: Table) -> list[str]:
     failures = [f"not comparable: {reason}" for reason in table.reasons]
     variants = {variant.row for variant in table.variants}
     cells = [cell for cell in table.cells if cell.row not in variants]
-    if any(cell.seeds < len(table.seeds) for cell in cells):
-        failures.append("not complete: the check needs every cell of the paper's table, with every seed")
+    if any(not cell.seeds or cell.row in table.incomplete_rows for cell in cells):
+        failures.append("not complete: the check needs every cell of the paper's table, with all its seeds")
     for cell in cells:
         place = f"{cell.row}, {cell.language}, {cell.metric}"
         if cell.verdict in ("above", "below"):

@@ -163,7 +163,8 @@ class Table(Record):
     comparable: bool
     reasons: list[str]
     changed_code: str | None  # None if one commit made every job, unchanged
-    complete: bool  # every requested cell has every seed
+    complete: bool
+    incomplete_rows: list[str] = Field(default_factory=list)  # those that lack a score for one of their seeds
     seeds: list[int]
     rule: Rule
     cells: list[Cell]

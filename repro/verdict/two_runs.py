@@ -7,9 +7,9 @@ from repro.errors import InputError
 from repro.recipe import differences
 from repro.settings import without_paths
 from repro.store.results import Results
-from repro.verdict.contrast import Contrast
 from repro.verdict.evidence import Evidence
 from repro.verdict.paper import against_paper, apply_holm
+from repro.verdict.statistics import Contrast
 from repro.verdict.table import Cell, Change, Table
 
 
