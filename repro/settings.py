@@ -22,11 +22,11 @@ Tokenizer = Literal["treebank", "tinysegmenter", "whitespace", "no-punctuation"]
 WEIGHT_SUFFIXES = (".safetensors", ".npz", ".model", ".h5", ".hdf5", ".pth", ".pt", ".bin", ".caffemodel")
 
 
-class Section(BaseModel):
+class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class Data(Section):
+class Data(Settings):
     name: str
     format: Literal["coco", "multi30k"]
     languages: Annotated[list[Language], Field(min_length=1, max_length=32)]
@@ -47,17 +47,17 @@ class Data(Section):
         return self
 
 
-class Split(Section):
+class Split(Settings):
     file: str = ""  # lists the images of each split, in place of the data's or the paper's own way
 
 
-class Text(Section):
+class Text(Settings):
     tokenizer: Tokenizer
     tokenizers: dict[Language, Tokenizer] = {}  # exceptions, by language
     min_count: Count
 
 
-class Vision(Section):
+class Vision(Settings):
     architecture: Literal["resnet50", "resnet152", "resnet-small"]
     weights: str
     size: Annotated[int, Field(ge=32, le=2048)]
@@ -67,7 +67,7 @@ class Vision(Section):
     features: str = ""  # a folder with one .npz for each image, in place of the images
 
 
-class Train(Section):
+class Train(Settings):
     epochs: Count
     batch_size: Count
     learning_rate: Positive
@@ -75,20 +75,20 @@ class Train(Section):
     patience: Annotated[int, Field(ge=0, le=1_000_000)] = 0  # 0 never stops early
 
 
-class Decode(Section):
+class Decode(Settings):
     beam: Annotated[int, Field(ge=1, le=100)]
     max_length: Annotated[int, Field(ge=2, le=1000)]  # counts the start token
     cut_off: Literal["keep", "discard", "empty"]
     unknown: Literal["keep", "ban"] = "keep"
 
 
-class Score(Section):
+class Score(Settings):
     protocol: Protocol
     metrics: Annotated[list[MetricName], Field(min_length=1)]
     native_meteor: bool = False
 
 
-class Variant(Section):
+class Variant(Settings):
     """One more row: the row `of`, with the settings that its further keys give."""
 
     model_config = ConfigDict(extra="allow")
@@ -105,7 +105,7 @@ class Variant(Section):
         return bool(self.network) or any(not key.startswith("decode.") for key in self.changes)
 
 
-class Recipe(Section):
+class Recipe(Settings):
     name: Annotated[str, Field(pattern=r"^\w[\w.+-]{0,99}$")]  # it names the run's folder
     paper: str
     rows: list[str] = []  # empty means all of the paper's
@@ -164,7 +164,7 @@ def matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-class Setting(Section):
+class Setting(Settings):
     """A line of original_configs/sources/settings.toml, which explains the fields."""
 
     binds: Literal["train", "epochs", "score", "inputs", "path", "nothing"] = "train"

@@ -38,7 +38,9 @@ def steps(device: str, scratch: str) -> dict[str, list[str]]:
         "projection": [*full_size, "project", *(["--share", "0.0005"] if rehearsal else ["--steps", "150"])],
         "numpy_against_cupy": [
             *PYTEST,
-            *(f"tests/test_{name}.py" for name in ("gpu", "fused_ops", "beam_search")),
+            "tests/ops/test_gpu.py",
+            "tests/ops/test_fused_ops.py",
+            "tests/training/test_beam_search.py",
         ],
         "oracle": [*PYTEST, "-m", "oracle", *oracle_tests],
         "kill_and_resume": ["scripts/check_resume.py", "--kills", "1", *short],

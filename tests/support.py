@@ -17,6 +17,8 @@ from repro.framework import choose_device
 from repro.ops.backend import FusedBackend
 from repro.vision.extraction import feature_stores
 
+ROOT = Path(__file__).parents[1]
+FIXTURES = Path(__file__).with_name("fixtures")
 CASES = Path(__file__).with_name("cases")  # small inputs that are easily misread
 COMMAND = [sys.executable, "-m", "repro"]
 DEVICE = choose_device(os.environ.get("REPRO_TEST_DEVICE", "cpu"))  # for the `oracle` tests

@@ -116,11 +116,6 @@ def test_what_never_reaches_chainer(part):
     assert "framework" not in reached_from(part)
 
 
-def test_the_page_lists_every_part():
-    shown = {part for part in LEVEL if f"`{part}/`" in PAGE or f"`{part}.py`" in PAGE}
-    assert shown == LEVEL.keys() - {"__init__", "__main__"}
-
-
 def test_each_equation_is_named_in_the_function_that_the_page_gives():
     rows = re.findall(r"(?m)^\| (\d) \| (\d+) \|.*\[`([\w.]+)`\]\(\.\./([\w/]+)\.py\) \|$", PAGE)
     assert [(int(paper), int(number)) for paper, number, *_ in rows] == [

@@ -8,8 +8,7 @@ from repro.cli.options import user_path
 from repro.errors import InputError
 from repro.files import printable, write_text
 from repro.progress import log
-from repro.report.readme import archive_readme, own_networks
-from repro.report.run_log import archive_log
+from repro.report.archive_pages import archive_log, archive_readme, own_networks
 from repro.report.writing import write_report
 from repro.store import source
 from repro.store.bag import is_our_bag, write_bag

@@ -10,7 +10,7 @@ from repro.report.formats import render
 from repro.report.loading import checked_results
 from repro.report.wording import comparison_table
 from repro.report.writing import write_figures
-from repro.verdict.paper import check_failures
+from repro.verdict.cells import check_failures
 
 
 def add_options(parser: ArgumentParser) -> None:

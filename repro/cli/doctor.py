@@ -6,7 +6,7 @@ from repro.backend import Backend
 from repro.cli.options import CHECK_FAILED, RECIPES, add_run_options
 from repro.cli.run import load_recipes
 from repro.errors import InputError
-from repro.experiment.estimate import Estimate, estimate
+from repro.experiment.estimate import Resources, estimate
 from repro.experiment.execution import Execution, describe_device
 from repro.experiment.fetch import find_missing
 from repro.experiment.plan import Experiment, open_experiment
@@ -18,7 +18,7 @@ from repro.progress import log
 from repro.store.folder import RunFolder
 
 
-def _examine(experiment: Experiment, device: Device | None, ops: str, checks: Checks) -> Estimate | None:
+def _examine(experiment: Experiment, device: Device | None, ops: str, checks: Checks) -> Resources | None:
     """Check one recipe, and estimate its run. `device` is None if the one asked for cannot be used."""
     try:
         missing = find_missing(experiment, mirror=False)

@@ -13,8 +13,8 @@ from repro.store.bag import open_run
 from repro.store.folder import RunFolder
 from repro.store.job_checks import stored_run_problems
 from repro.store.results import Results
+from repro.verdict.cells import against_paper
 from repro.verdict.evidence import Evidence
-from repro.verdict.paper import against_paper
 from repro.verdict.table import RULE, Rule
 
 CHECKED = (

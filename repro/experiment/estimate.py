@@ -39,7 +39,7 @@ INTERPRETER_BYTES = 400_000_000
 
 
 @dataclass
-class Estimate:
+class Resources:
     device: Device  # with the share of its memory that one job gets
     disk: list[tuple[Path, int]] = field(default_factory=list)  # the bytes that each folder will gain
     download_bytes: int = 0
@@ -114,14 +114,14 @@ def _expected_share(device: Device, request: str, workers: int) -> Device:
     return replace(device, memory=cuda.cupy.cuda.runtime.memGetInfo()[0] // sharing)
 
 
-def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool = True) -> Estimate:
+def estimate(plan: Plan, backend: Backend, execution: Execution, timed: bool = True) -> Resources:
     """Estimate the rest of the run. Nothing is timed if other machines will do the work."""
     timed = timed and execution.local
     unfinished = plan.unfinished()
     vision = plan.recipe.vision
     share = _expected_share(backend.device, execution.device, min(execution.jobs, len(unfinished)))
     backend = replace(backend, device=share)
-    found = Estimate(share, scoring_bytes=java_bytes(plan.recipe.score.metrics))
+    found = Resources(share, scoring_bytes=java_bytes(plan.recipe.score.metrics))
     if not unfinished:
         return found
 

@@ -10,9 +10,8 @@ from repro.framework import Array
 from repro.papers.base import Job
 from repro.papers.model_file import load_model
 from repro.report.writing import caption_samples
-from repro.store.figures import AttentionExample, Figures, Sample, jpeg_text
 from repro.store.folder import public_name
-from repro.store.records import FORMAT
+from repro.store.records import FORMAT, AttentionExample, Figures, Sample, jpeg_text
 from repro.training.captions import Captioner
 from repro.vision.extraction import Extractor, decode_input
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from repro.errors import InputError, advising, refuse_any
-from repro.experiment.estimate import INTERPRETER_BYTES, Estimate, plan_without_data
+from repro.experiment.estimate import INTERPRETER_BYTES, Resources, plan_without_data
 from repro.experiment.execution import Execution
 from repro.experiment.fetch import Missing, weights_to_download
 from repro.experiment.plan import Experiment, Plan, load_plan
@@ -189,7 +189,7 @@ def _disk(wanted: Sequence[tuple[Path, int]]) -> str:
     return "; ".join(texts) or "needs no more"
 
 
-def _memory(estimates: Sequence[Estimate], jobs: int) -> str:
+def _memory(estimates: Sequence[Resources], jobs: int) -> str:
     largest = max(estimates, key=lambda each: each.working_bytes)
     training = jobs * (INTERPRETER_BYTES + largest.working_bytes)
     host = max(training, *(each.scoring_bytes for each in estimates))
@@ -213,7 +213,7 @@ def rounded_time(seconds: float) -> str:
     return f"{max(2.0, float(f'{seconds / unit:.2g}')):.0f} {name}"
 
 
-def check_resources(estimates: Sequence[Estimate], checks: Checks, jobs: int, timed: bool) -> None:
+def check_resources(estimates: Sequence[Resources], checks: Checks, jobs: int, timed: bool) -> None:
     """Check that there is room for these runs, one after the other, with so many jobs side by side."""
     if download := sum(each.download_bytes for each in estimates):
         checks.note("download", size_text(download))

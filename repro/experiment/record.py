@@ -18,8 +18,7 @@ from repro.papers import all_jobs
 from repro.recipe import with_overrides
 from repro.report.writing import remove_report
 from repro.store.folder import RunFolder, public_name
-from repro.store.paper import Line, PaperSnapshot, VariantLine
-from repro.store.records import FORMAT, Attempt, RunRecord
+from repro.store.records import FORMAT, Attempt, Line, PaperSnapshot, RunRecord, VariantLine
 from repro.vision.weights import ARCHITECTURES
 
 ABSOLUTE_FOLDER = re.compile(r"(?<![\w.+/:-])[~/](?:[^\s\"']*/)?(?=[^\s/])")

@@ -14,11 +14,10 @@ from repro.models.decoder import Decoder, State, Stepper, Unrolled
 from repro.models.packing import Packing, Sentences
 from repro.models.parameters import Random
 from repro.models.show_and_tell import ShowAndTell
-from repro.ops.gru import BidirectionalGRU
 from repro.ops.kernels import kernels_for
 from repro.ops.layers import Add, CycleLoss, EmbedAndProject, Linear, Masked, Tanh, WeightedMean, WordLoss
-from repro.ops.lstm import Attended, AttentiveLSTM, ImageStep
 from repro.ops.node import FusedNode
+from repro.ops.recurrent import Attended, AttentiveLSTM, BidirectionalGRU, ImageStep
 
 
 def _linear(node: FusedNode, link: Chain, x: Variable) -> Array:

@@ -9,7 +9,7 @@ from repro.framework import Array, chainer, to_host
 from repro.models.decoder import Decoder, State, Stepper
 from repro.models.packing import Step
 from repro.ops.kernels import kernels_for
-from repro.ops.lstm import Attended, Recurrence
+from repro.ops.recurrent import Attended, Recurrence
 
 
 class BoundStep(NamedTuple):

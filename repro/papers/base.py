@@ -19,9 +19,7 @@ from repro.metrics.registry import MetricName
 from repro.recipe import read_toml
 from repro.records import Record, validated
 from repro.settings import Recipe
-from repro.store.figures import AttentionExample
-from repro.store.paper import Claim, PaperFacts
-from repro.store.records import DataCheck
+from repro.store.records import AttentionExample, Claim, DataCheck, PaperFacts
 from repro.training.task import Job, Task
 from repro.verdict.table import Titles
 

@@ -17,7 +17,7 @@ from repro.report.drawing import our_style, save_figures
 from repro.report.layout import in_table_order, row_label
 from repro.report.plots import LINE, OURS, WIDTH, caption
 from repro.report.wording import language_title
-from repro.store.figures import AttentionExample, Figures, Sample, jpeg_image
+from repro.store.records import AttentionExample, Figures, Sample, jpeg_image
 from repro.verdict.table import Table
 
 BRIGHTNESS = 0.55  # of the picture under an attention map

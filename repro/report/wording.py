@@ -11,10 +11,9 @@ from repro.recipe import describe_value, read_toml
 from repro.records import validated
 from repro.settings import Recipe
 from repro.store.results import Results
+from repro.verdict.cells import against_paper, against_run
 from repro.verdict.evidence import Evidence
-from repro.verdict.paper import against_paper
 from repro.verdict.table import Comparison, Diagnostics, JudgedClaim, JudgedVariant, Table, Titles
-from repro.verdict.two_runs import against_run
 
 NOTHING = "-"
 ONE_SEED = "One seed cannot tell a difference from seed variance. Add seeds, as with --seeds 5."

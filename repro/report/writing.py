@@ -19,10 +19,18 @@ from repro.report.latex import FIRST_LINE, claims_to_input, table_to_input
 from repro.report.layout import MARKS, detail_sections, in_table_order, row_label, summary_sections
 from repro.report.wording import comparison_table, paper_data
 from repro.settings import without_paths
-from repro.store.figures import Figures, Sample, SampleCaption, jpeg_image, jpeg_text
 from repro.store.folder import JobFolder, RunFolder
 from repro.store.pages import RUN_FIGURES, RUN_PAGES, remove_page, was_written, write_page
-from repro.store.records import FORMAT, ImageId, WrittenCaption
+from repro.store.records import (
+    FORMAT,
+    Figures,
+    ImageId,
+    Sample,
+    SampleCaption,
+    WrittenCaption,
+    jpeg_image,
+    jpeg_text,
+)
 from repro.store.results import Results
 from repro.verdict.table import Table
 

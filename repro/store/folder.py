@@ -16,10 +16,17 @@ from repro.recipe import read_toml, validate
 from repro.records import RESTORE, Record, Value, read_record, validated
 from repro.settings import StoredRecipe, leads_outside
 from repro.store import migrate
-from repro.store.figures import Figures
 from repro.store.pages import RUN_PAGES, is_unchanged
-from repro.store.paper import PaperSnapshot
-from repro.store.records import Epoch, JobRecord, JobSummary, RunRecord, StatisticsFile, WrittenCaption
+from repro.store.records import (
+    Epoch,
+    Figures,
+    JobRecord,
+    JobSummary,
+    PaperSnapshot,
+    RunRecord,
+    StatisticsFile,
+    WrittenCaption,
+)
 
 JOB_KINDS = ("models", "rows")
 DIAGNOSTICS = ("true-english",)  # those for which a job may write further captions

@@ -1,10 +1,13 @@
 """The records of a run and of its jobs. docs/formats.md says which file holds which."""
 
+import base64
+import io
 import math
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
+from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from repro.data.tokenizers import TokenizerVersion
@@ -236,3 +239,133 @@ class StatisticsFile(Record):
     @property
     def tokenizer(self) -> str:
         return self.signature.partition("|tok:")[2].partition("|")[0]
+
+
+class Suspect(Record):
+    """A printed value that is probably wrong."""
+
+    row: str
+    language: str
+    metric: MetricName
+    reason: str
+
+
+class PaperFacts(Record):
+    title: str
+    citation: str
+    scale: PositiveInt  # by which the paper multiplies its scores
+    digits: Annotated[int, Field(ge=0, le=15)]
+    suspect: list[Suspect]
+    metrics: Annotated[list[MetricName], Field(min_length=1)]
+    same_test_images: bool = False  # whether a comparable run is sure to have the paper's
+
+
+class Line(Record):
+    """Of Table 1."""
+
+    row: JobName
+    language: JobName
+    reported: dict[MetricName, float]
+    builds_on: str | None  # the model that the row shares with others
+
+
+class VariantLine(Record):
+    row: JobName
+    of: JobName
+    language: JobName
+    settings: dict[str, Any]  # by dotted key, those that it sets
+    trains: bool  # false if it decodes with its base's model
+    builds_on: str | None  # the model that it shares with its base
+
+
+class _Claim(Record):
+    id: str
+    text: str
+    row: str
+
+
+class BeatsClaim(_Claim):
+    """`row` scores more than `factor` times `against`."""
+
+    kind: Literal["comparison"]
+    against: str
+    language: str
+    metric: MetricName
+    factor: float = 1.0
+
+
+class WinsClaim(_Claim):
+    """In how many cells a multilingual row beats each language's own."""
+
+    kind: Literal["wins"]
+    against: list[str]
+    metrics: list[MetricName]
+
+
+class ParametersClaim(_Claim):
+    """A multilingual row is smaller than its languages' own rows together."""
+
+    kind: Literal["parameters"]
+    against: Annotated[list[str], Field(min_length=1)]
+
+
+Claim = Annotated[BeatsClaim | WinsClaim | ParametersClaim, Field(discriminator="kind")]
+
+
+class PaperSnapshot(PaperFacts):
+    format: int
+    table: Annotated[list[Line], Field(min_length=1)]
+    models: list[Line]  # those that are no rows
+    variants: list[VariantLine]
+    claims: list[Claim]
+
+    def suspicion(self, row: str, language: str, metric: MetricName) -> str | None:
+        return next(
+            (s.reason for s in self.suspect if (s.row, s.language, s.metric) == (row, language, metric)), None
+        )
+
+    def trusted(self, row: str, language: str, metric: MetricName) -> float | None:
+        """The paper's value, unless it has none or a suspect one."""
+        values = next(
+            (line.reported for line in self.table if (line.row, line.language) == (row, language)), {}
+        )
+        return None if self.suspicion(row, language, metric) else values.get(metric)
+
+
+def jpeg_text(image: Image.Image) -> str:
+    """Return the image as a JPEG in base64."""
+    stream = io.BytesIO()
+    image.save(stream, "JPEG", quality=85)
+    return base64.b64encode(stream.getvalue()).decode()
+
+
+def jpeg_image(text: str) -> Image.Image:
+    return Image.open(io.BytesIO(base64.b64decode(text)))
+
+
+class SampleCaption(Record):
+    row: str
+    language: str
+    text: str
+
+
+class Sample(Record):
+    image_id: ImageId
+    thumbnail: str | None  # None if the run has only stored features
+    captions: list[SampleCaption]
+    references: dict[str, str] = Field(default_factory=dict)  # one for each language
+
+
+class AttentionExample(Record):
+    image: str
+    language: str
+    words: list[str]
+    word: int  # the place of the one that is being predicted
+    maps: dict[str, list[float]]  # for each row, the weight of each region
+    thumbnail: str | None
+
+
+class Figures(Record):
+    format: int
+    samples: list[Sample]
+    attention: list[AttentionExample]

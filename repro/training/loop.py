@@ -21,8 +21,8 @@ STEPS_BETWEEN_CHECKS = 100  # reading a loss makes the host wait for a GPU
 
 
 def make_optimizer(task: Task) -> Optimizer:
-    settings = task.recipe.train
-    return task.features.backend.adam(task.network, settings.learning_rate, settings.clip_norm)
+    recipe = task.recipe
+    return task.features.backend.adam(task.network, recipe.train.learning_rate, recipe.train.clip_norm)
 
 
 def _with_features(batches: Sequence[Batch], features: FeatureTable | None) -> Iterator[tuple[Batch, Array]]:
@@ -109,7 +109,7 @@ def train(
             checkpoint.check_writer(wait=False)  # a full disk need not wait for the epoch's end
 
         for epoch in range(len(history) + 1, settings.epochs + 1):
-            if history and 0 < settings.patience <= len(history) - checkpoint.best_epoch:
+            if history and 0 < task.recipe.train.patience <= len(history) - checkpoint.best_epoch:
                 break
             began = time.monotonic()
             random = random_stream(epoch)

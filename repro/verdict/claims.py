@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from repro.store.paper import BeatsClaim, Claim, ParametersClaim, WinsClaim
+from repro.store.records import BeatsClaim, Claim, ParametersClaim, WinsClaim
 from repro.verdict.evidence import Evidence
 from repro.verdict.statistics import ALPHA, Contrast, rejected_by_holm
 from repro.verdict.table import Comparison, JudgedClaim, JudgedVariant

@@ -82,7 +82,7 @@ class Comparison(Record):
 
 
 class JudgedClaim(Comparison):
-    """A claim of store/paper.py, with what the run found."""
+    """A claim of store/records.py, with what the run found."""
 
     id: str
     kind: str

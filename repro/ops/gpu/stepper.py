@@ -5,7 +5,6 @@ import numpy as np
 from repro.framework import to_host
 from repro.models.decoder import Beams, SearchRule
 from repro.models.packing import Step
-from repro.ops.gpu.arrays import send
 from repro.ops.gpu.compiling import Kernel
 from repro.ops.stepper import FusedStepper
 
@@ -61,9 +60,8 @@ class GpuStepper(FusedStepper):
         if width < rule.width:  # the beam is still growing
             return super().extend(last, rule, most_steps)
         steps = min(STEPS_AT_ONCE, most_steps)
-        history = np.empty((1 + steps, images, len(last), width))
-        history[0] = np.stack(last, axis=1)
-        history = send(self.table, history, np.float64)
+        history = self.xp.empty((1 + steps, images, len(last), width))
+        history[0].set(np.stack(last, axis=1))  # from pageable memory, which is read at once
         run, words, parents, found = self.bind(last.words, rule.candidates)
         banned = -1 if rule.banned is None else rule.banned
         choose = _extend.bind(found, history, words, parents, width, found.shape[2], rule.end, banned)

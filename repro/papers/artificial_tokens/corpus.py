@@ -81,11 +81,11 @@ class CocoFiles:
 
     def dataset(self, key: str, order: str, selection: Selection) -> Dataset:
         language = key.removesuffix(WHOLE)
-        sizes = self.recipe.split
+        split = self.recipe.split
 
         def shuffled() -> Names:
             ordered = self.image_order(language if order == EACH else order, key.endswith(WHOLE))
-            return split_as_in_2017([self.names[id] for id in ordered], sizes.validation, sizes.test)
+            return split_as_in_2017([self.names[id] for id in ordered], split.validation, split.test)
 
         captions = self.files[language].captions
         ids = {self.names[id]: id for id in captions}

@@ -11,7 +11,7 @@ from repro.papers.artificial_tokens.corpus import WHOLE, LoggedCounts, read_corp
 from repro.papers.artificial_tokens.settings import TokensRecipe
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.papers.base import Corpus, CorpusSource, Paper, Reported
-from repro.store.paper import Claim
+from repro.store.records import Claim
 from repro.training.task import Job
 
 

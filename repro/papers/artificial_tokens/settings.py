@@ -2,7 +2,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from repro.settings import Language, Recipe, Section, Split, Width
+from repro.settings import Language, Recipe, Settings, Split, Width
 
 EACH = "each"
 
@@ -13,11 +13,11 @@ class ShuffledSplit(Split):
     order: Language  # the language whose file orders the images, or "each" for a split of its own
 
 
-class TokensModel(Section):
+class TokensModel(Settings):
     units: Width
 
 
-class Multilingual(Section):
+class Multilingual(Settings):
     whole_files: list[Language]  # languages that multilingual rows take from all images of their file
     epochs: Literal["whole", "single-update"]
 

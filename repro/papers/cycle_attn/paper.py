@@ -14,8 +14,7 @@ from repro.papers.base import Corpus, CorpusSource, Paper, Reported
 from repro.papers.cycle_attn.corpus import Multi30KCounts, read_corpus, task_and_language
 from repro.papers.cycle_attn.settings import CycleRecipe
 from repro.papers.cycle_attn.task import AttentionCaptioner, AttentionTask, entropy
-from repro.store.figures import AttentionExample
-from repro.store.paper import Claim
+from repro.store.records import AttentionExample, Claim
 from repro.training.task import Job
 
 

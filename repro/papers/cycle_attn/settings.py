@@ -4,10 +4,10 @@ from pydantic import Field, model_validator
 
 from repro.metrics.meteor import MODES
 from repro.models.cycle_attn import EnglishMode
-from repro.settings import Recipe, Section, Width
+from repro.settings import Recipe, Settings, Width
 
 
-class CycleModel(Section):
+class CycleModel(Settings):
     units: Width
     attention: Width
     encoder: Width  # in each direction
@@ -15,13 +15,13 @@ class CycleModel(Section):
     start_values: Literal["pytorch", "chainer"]
 
 
-class Cycle(Section):
+class Cycle(Settings):
     weight: Annotated[float, Field(ge=0)]
     squared: bool
     english: EnglishMode
 
 
-class Translation(Section):
+class Translation(Settings):
     trained_on: Literal["true-english", "generated-english"]
 
 

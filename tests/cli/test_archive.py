@@ -20,7 +20,7 @@ from repro.errors import InputError
 from repro.files import read_npz
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.progress import log
-from repro.report.readme import seed_ranges
+from repro.report.archive_pages import seed_ranges
 from repro.settings import leads_outside
 from repro.store import bag as bag_module
 from repro.store import provenance, source
@@ -28,10 +28,21 @@ from repro.store.bag import write_bag
 from repro.store.folder import public_name
 from repro.store.publishing import public_command
 from repro.vision.weights import ARCHITECTURES, seeded_tensors
-from tests.support import TINY_CYCLE, TINY_TOKENS, contents, load, outcome, resealed, run_cli, save, sets
+from tests.support import (
+    FIXTURES,
+    TINY_CYCLE,
+    TINY_TOKENS,
+    contents,
+    load,
+    outcome,
+    resealed,
+    run_cli,
+    save,
+    sets,
+)
 
 ROW = "rows/en/seed-0"
-FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"
+FORMAT_1 = FIXTURES / "format-1"
 
 
 @pytest.fixture(scope="module")

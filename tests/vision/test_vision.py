@@ -4,7 +4,6 @@ import re
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +20,7 @@ from repro.vision.extraction import Extractor, fill_store
 from repro.vision.feature_cache import FeatureStore
 from repro.vision.resnet import build_resnet, extract, normalise
 from repro.vision.weights import ARCHITECTURES, load_weights, locate_weights
-from tests.support import cache_folders
+from tests.support import FIXTURES, cache_folders
 
 VISION = load_recipe("cycle-attn-demo").vision
 
@@ -31,7 +30,7 @@ def test_resnets_equal_pytorch(name, backend):
     """scripts/check_resnet.py wrote the fixture. The map is 3 x 3, so the grid's windows overlap."""
     pixels = np.random.RandomState(0).randint(256, size=(1, 70, 70, 3)).astype(np.uint8)
     ours = extract(backend.place(build_resnet(load_weights(name, None))), normalise(pixels, caffe=False), 2)
-    with np.load(Path(__file__).with_name("fixtures") / "resnet.npz") as fixture:
+    with np.load(FIXTURES / "resnet.npz") as fixture:
         np.testing.assert_allclose(ours[..., ::8], fixture[name], atol=1e-3)
 
 

@@ -9,11 +9,10 @@ from repro.framework import CPU, F, L, chainer, seeded, to_host
 from repro.models.cycle_attn import cycle_loss
 from repro.models.packing import Packing, Step
 from repro.ops.backend import FusedBackend
-from repro.ops.gru import BidirectionalGRU
 from repro.ops.kernels import kernels_for
 from repro.ops.layers import Add, CycleLoss, EmbedAndProject, Linear, Masked, Tanh, WeightedMean, WordLoss
-from repro.ops.lstm import AttentiveLSTM, ImageStep
 from repro.ops.node import FusedNode
+from repro.ops.recurrent import AttentiveLSTM, BidirectionalGRU, ImageStep
 from repro.ops.resnet import average_to_grid
 from tests.small_models import SmallModel, assert_equal_training_and_search
 from tests.support import DEVICE

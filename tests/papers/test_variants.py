@@ -84,7 +84,7 @@ class WithTrainable(CycleAttn):
 def test_a_network_of_ones_own_and_other_sizes_share_the_english_model(cycle_run, tmp_path, monkeypatch):
     run = shutil.copytree(cycle_run, tmp_path / cycle_run.name)
     options = [
-        *variant("mine", "cycle-attn", "network=tests.test_variants:HalfCycle", "cycle.weight=2"),
+        *variant("mine", "cycle-attn", "network=tests.papers.test_variants:HalfCycle", "cycle.weight=2"),
         *variant("narrow", "dual-attn", "model.units=8", "model.attention=4"),
     ]
     assert run_cli("run", *TINY_CYCLE, *options, "--out", tmp_path).code == 0
@@ -120,9 +120,9 @@ def test_a_network_of_ones_own_and_other_sizes_share_the_english_model(cycle_run
         (variant("a", "trans", "decode.beam=0"), "decode.beam = 0"),
         (variant("a", "trans", "network=mine.py"), "names no class"),
         (variant("a", "trans", "network=nowhere:Mine"), "PYTHONPATH"),
-        (variant("a", "trans", "network=tests.test_variants:HalfCycle"), "subclass of Trans"),
-        (variant("a", "cycle-attn", "network=tests.test_variants:WithObjective"), "defines objective"),
-        (variant("a", "cycle-attn", "network=tests.test_variants:WithTrainable"), "defines trainable"),
+        (variant("a", "trans", "network=tests.papers.test_variants:HalfCycle"), "subclass of Trans"),
+        (variant("a", "cycle-attn", "network=tests.papers.test_variants:WithObjective"), "defines objective"),
+        (variant("a", "cycle-attn", "network=tests.papers.test_variants:WithTrainable"), "defines trainable"),
     ],
 )
 def test_a_bad_variant_is_refused_by_name(options, phrase, tmp_path):

@@ -3,16 +3,14 @@
 import re
 import shutil
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from repro.papers.artificial_tokens.task import MultilingualTask
 from repro.store.events import FAILURE_KINDS, OTHER_FAILURE, failure_kind
 from repro.store.folder import RunFolder
-from tests.support import TINY_TOKENS, load, run_cli, save
+from tests.support import FIXTURES, TINY_TOKENS, load, run_cli, save
 
-FIXTURES = Path(__file__).with_name("fixtures")
 TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d  "
 pytestmark = pytest.mark.usefixtures("without_figures")
 

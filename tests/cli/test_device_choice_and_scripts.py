@@ -11,9 +11,9 @@ import pytest
 
 from repro import framework
 from repro.experiment import execution, preflight
-from tests.support import TINY_TOKENS, load, run_cli
+from tests.support import ROOT, TINY_TOKENS, load, run_cli
 
-SCRIPTS = Path(__file__).parents[1] / "scripts"
+SCRIPTS = ROOT / "scripts"
 
 
 def stand_in(folder, monkeypatch, script):

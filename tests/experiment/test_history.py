@@ -18,7 +18,7 @@ from repro.experiment import plan
 from repro.files import bytes_digest, json_text
 from repro.models.show_and_tell import ShowAndTell
 from repro.papers import PAPERS, load_recipe
-from repro.settings import Section, flatten, setting
+from repro.settings import Settings, flatten, setting
 from tests.support import contents, load, outcome, run_cli, save, sets
 
 pytestmark = pytest.mark.usefixtures("without_figures", "remembered_fingerprints")
@@ -174,7 +174,7 @@ def settings_in(section, prefix=""):
     """Yield each setting of the schema: its dotted key, its type, and its value in this recipe."""
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)
-        if isinstance(value, Section):
+        if isinstance(value, Settings):
             yield from settings_in(value, f"{prefix}{name}.")
         else:
             yield prefix + name, field.annotation, value

@@ -5,9 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
+from tests.support import ROOT
 
 pytestmark = [
     pytest.mark.simulated_gpu,
@@ -20,8 +21,13 @@ pytestmark = [
 
 def test_on_the_simulated_device(processes_without_cupy, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"].removeprefix(str(processes_without_cupy)))
-    files = [f"tests/test_{name}.py" for name in ("fused_ops", "gpu", "beam_search", "oracle_cycle")]
+    files = [
+        "tests/ops/test_fused_ops.py",
+        "tests/ops/test_gpu.py",
+        "tests/training/test_beam_search.py",
+        "tests/test_oracle_cycle.py",
+    ]
     command = [sys.executable, "-m", "tests.simulated_gpu", "-q", "-p", "no:cacheprovider", *files]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
     assert "skipped" not in done.stdout

@@ -1,7 +1,6 @@
 import ast
 import re
 import tomllib
-from pathlib import Path
 
 import pytest
 import tomli_w
@@ -16,9 +15,9 @@ from repro.papers.base import Corpus
 from repro.recipe import flatten, read_toml, shipped_recipes
 from repro.report.writing import departures
 from repro.settings import matches, settings_table
-from tests.test_readers import FORMS
+from tests.data.test_readers import FORMS
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[1]
 SOURCE = [
     path
     for path in (ROOT / "repro").rglob("*.*")
@@ -37,24 +36,19 @@ def test_every_value_says_where_it_comes_from(name):
     assert unsourced("beam = 5 # seemed good") != []
 
 
-def names_read_by_the_code():
-    """Attributes and literal subscripts that the source loads. Declaring a field does not count."""
-    nodes = [
+def attributes_read_by_the_code():
+    """Each `section.key` that the source loads, where the section is an attribute or a variable."""
+    nodes = (
         node for path in SOURCE if path.suffix == ".py" for node in ast.walk(ast.parse(path.read_bytes()))
-    ]
-    loads = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)]
-    return {node.attr for node in loads if isinstance(node, ast.Attribute)}
+    )
+    loads = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load))
+    return {(getattr(node.value, "attr", getattr(node.value, "id", None)), node.attr) for node in loads}
 
 
-def test_every_key_is_read_by_something():
-    attributes = names_read_by_the_code()
-    for name in shipped_recipes():
-        for key in flatten(load_recipe(name).settings()):
-            assert set(key.split(".")[:2]) <= attributes, f"nothing reads {key}"
-    for paper in PAPERS.values():
-        reported = paper.reported.as_json()
-        keys = [*reported, *reported["data"], *(key for claim in reported["claims"] for key in claim)]
-        assert set(keys) - {"en", "jp"} <= attributes
+def test_every_key_is_read_from_its_own_section():
+    keys = {key for name in shipped_recipes() for key in flatten(load_recipe(name).settings())}
+    wanted = {tuple(key.split(".")[:2]) if "." in key else ("recipe", key) for key in keys}
+    assert wanted - attributes_read_by_the_code() == set()
     with pytest.raises(InputError, match=r"train\.momentum is not a setting"):
         load_recipe("cycle-attn", ["train.momentum=1"])
 

@@ -23,8 +23,8 @@ from repro.data.selection import TRIAL_IMAGES
 from repro.experiment.synthetic import paper_sizes
 from repro.files import atomic_path, configs_folder, remove_unfinished
 from repro.papers import load_recipe
+from tests.papers.test_data_check import NAMES, SHARED, coco
 from tests.support import DEMO_VISION, WITHOUT_JAVA, load, run_cli, save, sets, write_coco_images
-from tests.test_data_check import NAMES, SHARED, coco
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 SMALL = [*DEMO_VISION, *sets("train.epochs=1", "model.units=4")]

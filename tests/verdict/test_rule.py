@@ -11,14 +11,12 @@ from scipy import stats
 
 from repro.report.wording import comparison_table
 from repro.store.folder import RunFolder
-from repro.store.paper import VariantLine
-from repro.store.records import PlannedJobs
+from repro.store.records import PlannedJobs, VariantLine
 from repro.store.results import Measured, Results
+from repro.verdict.cells import against_paper, against_run, check_failures
 from repro.verdict.claims import judge_claims, judge_variants
 from repro.verdict.evidence import Evidence
-from repro.verdict.paper import against_paper, check_failures
 from repro.verdict.statistics import Contrast, Estimate
-from repro.verdict.two_runs import against_run
 from tests.support import load, resealed, run_cli, save
 
 PAPER = np.array([37.82, 38.59, 40.57, 41.91, 42.91, 43.78])  # Wu et al.'s CIDEr, row by row

@@ -10,9 +10,8 @@ from repro.files import file_digest
 from repro.report import plots
 from repro.store import pages
 from repro.store.pages import RUN_PAGES, write_page
-from tests.support import TINY_TOKENS, load, outcome, run_cli, save, sets
+from tests.support import FIXTURES, TINY_TOKENS, load, outcome, run_cli, save, sets
 
-FIXTURES = Path(__file__).with_name("fixtures")
 JOB = "rows/jp/seed-0"
 MINE = (
     "test.jp.corrected.json",

@@ -2,16 +2,14 @@
 
 import shutil
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from repro.store.bag import open_run
 from repro.store.folder import RunFolder
 from repro.verdict.table import RULE
-from tests.support import contents, load, run_cli, save, sets
+from tests.support import FIXTURES, contents, load, run_cli, save, sets
 
-FIXTURES = Path(__file__).with_name("fixtures")
 FIRST = "format-1"  # from before jobs had records
 RELEASES = sorted(path.name for path in FIXTURES.glob("format-*"))
 UNRECORDED = "begun before jobs kept a record"

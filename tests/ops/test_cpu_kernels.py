@@ -10,8 +10,8 @@ from repro.ops import cpu
 from repro.ops.backend import FusedBackend
 from repro.ops.cpu import lstm_cell, products, threads
 from repro.processes import blas, blas_threads
+from tests.ops.test_fused_ops import draw
 from tests.small_models import SmallModel
-from tests.test_fused_ops import draw
 
 
 @pytest.mark.parametrize("ours", [True, False], ids=["our kernel", "BLAS in blocks"])

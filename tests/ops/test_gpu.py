@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from repro.backend import Backend
 from repro.experiment import estimate
-from repro.experiment.estimate import Estimate
+from repro.experiment.estimate import Resources
 from repro.framework import CPU, Device, chainer, cuda
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, Sizes, Texts
@@ -233,7 +233,7 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
 )
 def test_doctor_finds_a_fault_in_each_part(kernel, right, wrong, phrase, tmp_path, monkeypatch):
     rewrite_kernel(monkeypatch, kernel, right, wrong)
-    monkeypatch.setattr("repro.cli.doctor.estimate", lambda *arguments: Estimate(DEVICE))  # slow here
+    monkeypatch.setattr("repro.cli.doctor.estimate", lambda *arguments: Resources(DEVICE))  # slow here
     result = run_cli("doctor", *RUNS["cycle"], "--rows", "soft-attn", "--device", "gpu", "--out", tmp_path)
     assert result.code == 1 and "FAILED  cycle-attn-demo, ops" in result.out and phrase in result.out, result
 
