@@ -28,10 +28,10 @@ class Packing:
     def __init__(self, lengths: Sequence[int] | np.ndarray) -> None:
         self.lengths = np.asarray(lengths)
         self.mask = np.arange(self.lengths.max()) < self.lengths[:, None]  # (B, T), false at padding
-        self.order = np.argsort(-self.lengths, kind="stable")
-        self.step, self.rank = self.mask[self.order].T.nonzero()  # of each row
+        self.order = (-self.lengths).argsort(kind="stable")
+        self.step, self.rank = self.mask.T.take(self.order, axis=1).nonzero()  # of each row
         self.sentence = self.order[self.rank]
-        sizes = self.mask.sum(0).tolist()
+        sizes = np.bincount(self.step).tolist()
         self.steps = list(map(Step, accumulate(sizes, initial=0), sizes, [*sizes[1:], 0]))
 
     @classmethod

@@ -76,6 +76,7 @@ class FusedStepper(Stepper):
 
     def keep(self, images: np.ndarray, parents: np.ndarray) -> None:
         """Only note the rows, which the next step looks up."""
-        self.parents = self.parents.reshape(2, self.images, -1)[:, images[:, None], parents].ravel()
+        rows = images[:, None] * (len(self.parents) // 2 // self.images) + parents
+        self.parents = self.parents.reshape(2, -1).take(rows.ravel(), axis=1).ravel()
         self.order = self.order[images]
         self.images = len(images)

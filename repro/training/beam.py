@@ -61,7 +61,7 @@ def beam_search(
     tokens: np.ndarray = np.full((count, 1, limit), start, np.int32)  # (n, K, limit), filled up to `length`
     length = 1
     beams = Beams(tokens[:, :, 0], np.zeros((count, 1), int), np.zeros((count, 1)))
-    wanted = np.full((count, 1), width)  # how many more must end
+    wanted = np.full(count, width)  # how many more must end
     while len(images):
         steps = stepper.extend(beams, rule, limit - length)
         for words, parents, costs in steps:
@@ -72,15 +72,17 @@ def beam_search(
             tokens[:, :, length] = words
             length += 1
 
-            live = (costs < np.inf) & (wanted > 0)
-            ended = live if length == limit else live & (words == end)
-            if ended.any():
-                its_images = images[ended.nonzero()[0]]
-                lengths = np.full(len(its_images), length)
-                finished.append(_Ended(its_images, tokens[ended], lengths, costs[ended], words[ended] != end))
-                wanted -= ended.sum(1, keepdims=True)
+            stops = np.ones(words.shape, bool) if length == limit else words == end
+            if stops.any():
+                ended = stops & (costs < np.inf) & (wanted > 0)[:, None]
+                rows = ended.nonzero()[0]
+                lengths = np.full(len(rows), length)
+                finished.append(
+                    _Ended(images[rows], tokens[ended], lengths, costs[ended], words[ended] != end)
+                )
+                wanted -= np.bincount(rows, minlength=len(wanted))
 
-        going = np.flatnonzero((live & ~ended & (wanted > 0)).any(1))
+        going = np.flatnonzero((wanted > 0) & (~stops & (costs < np.inf)).any(1))
         images = images[going]
         tokens = tokens.take(going, axis=0)
         wanted = wanted[going]

@@ -99,7 +99,7 @@ class Kernel:
         values = list(arguments)
         for place in self.pointers:
             x = values[place]
-            if x is not None and not x.flags.c_contiguous:
+            if x is not None and not x._c_contiguous:  # as Chainer asks; `flags` is slower
                 raise ValueError(f"the kernel {self.name} needs contiguous arrays")
             values[place] = 0 if x is None else x.data.ptr
         memory = array("q", bytes(layout.size))

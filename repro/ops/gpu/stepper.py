@@ -68,5 +68,5 @@ class GpuStepper(FusedStepper):
         for step in range(1, 1 + steps):
             run()
             choose(Step(step * images, images))
-        chosen, of, costs = np.moveaxis(to_host(history)[1:], 2, 0)
+        chosen, of, costs = to_host(history)[1:].transpose(2, 0, 1, 3).copy()
         return list(map(Beams, chosen.astype(np.int64), of.astype(np.int64), costs))
