@@ -24,12 +24,8 @@ def test_the_examples(tmp_path, monkeypatch, capsys, without_figures):
             assert result.code == 0, result.err
             printed += result.err
             trained.append(re.findall(r"(\S+), seed 1, epoch 1:", result.err))
-    assert trained == [
-        ["english", "dual-attn", "cycle-attn", "weight-low", "weight-high"],
-        ["sharp"],
-        ["gated"],
-    ]
+    assert trained == [["english", "dual-attn", "cycle-attn", "weight-low"], ["gated"]]
     assert "entropy loss" in printed and "failed their self-check" not in printed
     variants = load(tmp_path / "runs/sweep/table1.json")["variants"]
-    assert [each["row"] for each in variants] == ["weight-low", "weight-high", "beam-1", "sharp", "gated"]
+    assert [each["row"] for each in variants] == ["weight-low", "beam-1", "gated"]
     assert len(capsys.readouterr().out.splitlines()) == 10

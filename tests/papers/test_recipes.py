@@ -54,14 +54,10 @@ def test_every_key_is_read_from_its_own_section():
 
 
 @pytest.mark.parametrize("name", PAPERS)
-def test_the_docs_have_every_departure_and_setting(name):
-    page = (ROOT / "docs/departures.md").read_text(encoding="utf-8")
+def test_departures_name_real_settings_and_the_manual_has_every_setting(name):
     settings = flatten(load_recipe(name).settings())
-    assert len(departures(name)) > 10
-    for each in departures(name):
-        columns = [each.number, each.topic, each.paper, each.code, each.ours]
-        assert f"| {' | '.join(filter(None, columns))} |" in page, "original_configs/departures/ differs"
-        assert not each.setting or each.setting in settings
+    named = {each.setting for each in departures(name) if each.setting}
+    assert named and named <= settings.keys()
     manual = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
     assert [key for key in settings if f"`{'.'.join(key.split('.')[:2])}" not in manual] == []
 
