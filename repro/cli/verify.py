@@ -40,6 +40,7 @@ JUDGED_IN_COMPARISONS = {
     "p_value",
     "excludes_reported",
     "detectable",
+    "wins",
 }
 
 

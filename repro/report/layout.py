@@ -19,6 +19,7 @@ from repro.report.wording import (
     span,
     variant_title,
     what_differs,
+    wins_text,
 )
 from repro.store.records import DataCheck
 from repro.verdict.table import Cell, Comparison, Diagnostics, JudgedClaim, Table
@@ -193,7 +194,7 @@ def _interval_columns(interval: str, p_value: float | None) -> Row:
 def _claim_row(table: Table, claim: JudgedClaim) -> Row:
     ours, interval, papers = claim_texts(table, claim)
     if claim.wins is not None:
-        ours = f"{claim.wins} of {claim.of}"
+        ours = wins_text(claim)
     elif claim.ratio is not None:
         ours = f"{claim.ratio:.0%}"
     intervals = _interval_columns(interval, claim.p_value)

@@ -94,6 +94,11 @@ def claim_texts(table: Table, claim: JudgedClaim) -> tuple[str, str, str]:
     return f"{claim.share:.0%}", interval, papers
 
 
+def wins_text(claim: JudgedClaim) -> str:
+    ties = f", and ties {claim.ties}" if claim.ties else ""
+    return f"{claim.wins} of {claim.of}{ties}"
+
+
 def _difference(table: Table, judged: Comparison) -> str:
     """Return a clause that says what a comparison found."""
     value = number(table, judged.difference, "+")
@@ -140,7 +145,7 @@ def _finding(table: Table, judged: JudgedClaim | JudgedVariant) -> str:
         return f"{_difference(table, judged)}."
     title = row_title(table, judged.row)
     if judged.wins is not None:
-        return f"Here {title} wins {judged.wins} of {judged.of}."
+        return f"Here {title} wins {wins_text(judged)}."
     if judged.ratio is not None:
         return (
             f"Here {title} has {judged.ratio:.0%} of the parameters of the separate models, "

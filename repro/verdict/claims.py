@@ -78,17 +78,21 @@ def _beats(claim: BeatsClaim, evidence: Evidence, judged: JudgedClaim) -> None:
 
 
 def _wins(claim: WinsClaim, evidence: Evidence, judged: JudgedClaim) -> None:
-    lines = [line for line in evidence.paper.table if line.row in claim.against]
-    wins = []
+    """Count the cells in which the row leads. Two scores that the table prints alike are a tie."""
+    paper = evidence.paper
+    lines = [line for line in paper.table if line.row in claim.against]
+    leads = []
     for line in lines:
         for metric in claim.metrics:
             ours = evidence.estimate(claim.row, line.language, metric)
             theirs = evidence.estimate(line.row, line.language, metric)
             if not (ours and theirs):
                 return
-            wins.append(ours.mean > theirs.mean)
-    judged.wins = sum(wins)
-    judged.of = len(wins)
+            first, second = (round(each.mean * paper.scale, paper.digits) for each in (ours, theirs))
+            leads.append(first - second)
+    judged.wins = sum(lead > 0 for lead in leads)
+    judged.ties = leads.count(0)
+    judged.of = len(leads)
     broken = any(evidence.is_broken(row, line.language) for line in lines for row in (claim.row, line.row))
     judged.verdict = "not judged" if broken else "counted"
 

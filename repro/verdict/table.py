@@ -101,6 +101,7 @@ class JudgedClaim(Comparison):
     reported_share: float | None = None
     # For the claims that are counted:
     wins: int | None = None
+    ties: int | None = None
     of: int | None = None
     parameters: int | None = None
     parameters_apart: int | None = None

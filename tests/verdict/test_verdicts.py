@@ -1,5 +1,6 @@
 """Intervals, verdicts and claims."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -162,13 +163,41 @@ def test_the_check_fails_a_run_that_is_incomplete_or_not_comparable(tokens_run, 
 
 def test_counted_claims(tokens_run):
     table = load(tokens_run / "table1.json")
-    ours = {(c["row"], c["language"], c["metric"]): c["ours"] for c in table["cells"]}
+    ours = {(c["row"], c["language"], c["metric"]): round(c["ours"], 3) for c in table["cells"]}
     wins, memory = table["claims"][2:]
     assert wins["of"] == 8
     assert wins["wins"] == sum(
         ours["en+jp", row, m] > x for (row, _, m), x in ours.items() if "+" not in row and m != "cider"
     )
     assert 0.5 < memory["ratio_with_resnet"] < memory["ratio"] < 1
+
+
+@pytest.mark.parametrize(
+    ("bilingual", "monolingual", "wins", "ties"),
+    [(0.14364, 0.14358, 0, 8), (0.14358, 0.14364, 0, 8), (0.14351, 0.14349, 8, 0), (0.143, 0.144, 0, 0)],
+)
+def test_cells_that_are_printed_alike_tie(tokens_run, monkeypatch, bilingual, monolingual, wins, ties):
+    estimate = evidence.Evidence.estimate
+
+    def planted(self, row, language, metric):
+        score = bilingual if "+" in row else monolingual
+        return estimate(self, row, language, metric)._replace(scores=[score, score])
+
+    monkeypatch.setattr(evidence.Evidence, "estimate", planted)
+    monkeypatch.setattr(evidence, "problem_of", lambda measured: None)
+    claim = run_cli("compare", tokens_run, "--format", "json").json()["claims"][2]
+    assert (claim["wins"], claim["ties"], claim["of"]) == (wins, ties, 8)
+    assert re.findall(r"ties (\d)", claim["finding"]) == ([str(ties)] if ties else [])
+
+
+@pytest.mark.parametrize(("rules_ago", "code"), [(0, 1), (1, 0)])
+def test_only_an_earlier_rule_may_have_counted_other_wins(tokens_run, tmp_path, rules_ago, code):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    table = load(run / "table1.json")
+    table["claims"][2]["wins"] += 1
+    table["rule"]["version"] -= rules_ago
+    save(run / "table1.json", table)
+    assert run_cli("verify", run).code == code
 
 
 def test_comparing_and_verifying_import_no_chainer(tokens_run, tmp_path):
