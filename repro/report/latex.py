@@ -19,7 +19,7 @@ from repro.report.layout import (
     table_1,
     variant_findings,
 )
-from repro.report.wording import comparability
+from repro.report.wording import brief_reasons, caveats, comparability
 from repro.verdict.table import Table
 
 # After \\, a bracket or a star would be read as its option.
@@ -28,6 +28,7 @@ OUR_ESCAPES[VARIANT] = r"\hspace*{1em}"
 IN_DEFAULT_FONTS = "ßøØæÆœŒłŁı±×↑↓†"
 ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 MAX_COLUMNS = 8  # with more, deviations go below their means
+LABEL_WIDTHS = {5: 0.36, 6: 0.27, 7: 0.27, 8: 0.27}  # at which long labels wrap, by the number of columns
 ROWS_PER_PAGE = 32
 FIRST_LINE = "% Written by repro. Needs \\usepackage{booktabs}.\n"
 PREAMBLE = r"""\documentclass{article}
@@ -100,7 +101,7 @@ def _tabular(section: Section, rows: Sequence[Row]) -> list[str]:
             lines.append(rf"\multicolumn{{{count}}}{{@{{}}l}}{{{text}}} \\")
     columns = ["r" if section.is_numeric(title) else "l" for title in section.titles]
     if max(map(len, labels)) > (9 if stacked else 24):
-        width = 0.14 if stacked else 0.27 if count > 5 else 0.42  # at which long labels wrap
+        width = LABEL_WIDTHS.get(count, 0.14 if stacked else 0.42)
         columns[0] = rf"p{{{width}\linewidth}}"
     return [
         rf"\setlength{{\tabcolsep}}{{{2 if stacked else 4}pt}}%",
@@ -123,20 +124,27 @@ def _block(section: Section, notes: Sequence[str]) -> str:
     return "\n".join([*lines, "}\n"])
 
 
-def _to_input(table: Table, section: Section, notes: Sequence[str] = ()) -> str:
-    status = f"On {table.data}. {comparability(table)}"
-    return FIRST_LINE + _block(section, [*section.notes, status, *notes, *table.warnings])
+def _to_input(table: Table, section: Section, notes: Sequence[str]) -> str:
+    """Print one paragraph of notes. The whole texts follow as comments, which `escape` keeps to one line."""
+    status = f"{comparability(table).removesuffix('.')} ({table.paper})"
+    if table.reasons:
+        status += f": {'; '.join(first_reasons(brief_reasons(table)))}"
+    paragraph = " ".join([*notes, f"On {table.data}.", f"{status}.", *caveats(table)])
+    whole = [*table.reasons, *table.notes, *table.warnings, *variant_findings(table).notes]
+    return FIRST_LINE + _block(section, [paragraph]) + "".join(f"% {escape(line)}\n" for line in whole)
 
 
 def table_to_input(table: Table) -> str:
     section = table_1(table)
-    section = section._replace(notes=[*section.notes, *variant_findings(table).notes])
-    reasons = [f"{'; '.join(first_reasons(table))}."] if table.reasons else []
-    return _to_input(table, section, reasons)
+    return _to_input(table, section, [note for note in section.notes if note not in table.notes])
 
 
 def claims_to_input(table: Table) -> str:
-    return _to_input(table, claim_numbers(table))
+    section = claim_numbers(table)
+    variants = {variant.row for variant in table.variants}
+    counts = sorted({cell.seeds for cell in table.cells if cell.seeds and cell.row not in variants})
+    seeds = [f"Seeds for each row: {' or '.join(map(str, counts))}."] if counts else []
+    return _to_input(table, section, [*section.notes, *seeds])
 
 
 def document(table: Table) -> str:

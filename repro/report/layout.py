@@ -109,7 +109,7 @@ def _legend(table: Table, cells: Sequence[Cell]) -> list[str]:
         notes += _scale_note(table)
     verdicts = {cell.verdict for cell in cells}
     if marks := [f"{mark} {verdict}" for verdict, mark in MARKS.items() if verdict in verdicts]:
-        notes.append(f"Marks: {', '.join(marks)}.")
+        notes.append(f"Marks, from a test against the paper: {', '.join(marks)}.")
     return [" ".join(notes)] if notes else []
 
 
@@ -210,11 +210,11 @@ def claim_numbers(table: Table) -> Section:
     return Section(f"Each claim, on {table.data}", _tidy([_claim_row(table, c) for c in claims]), notes)
 
 
-def first_reasons(table: Table) -> list[str]:
+def first_reasons(reasons: list[str]) -> list[str]:
     """Return the first few reasons why the run is not comparable, and a count of the rest."""
-    if len(table.reasons) <= FEW_REASONS + 1:
-        return table.reasons
-    return [*table.reasons[:FEW_REASONS], f"and {len(table.reasons) - FEW_REASONS} more"]
+    if len(reasons) <= FEW_REASONS + 1:
+        return reasons
+    return [*reasons[:FEW_REASONS], f"and {len(reasons) - FEW_REASONS} more"]
 
 
 def _reasons(reasons: Sequence[str]) -> Section:
@@ -362,4 +362,4 @@ def sections(table: Table, details: bool = True) -> list[Section]:
         return _two_runs(table, details)
     if details:
         return summary_sections(table) + detail_sections(table)
-    return summary_sections(table) + _filled(_reasons(first_reasons(table)))
+    return summary_sections(table) + _filled(_reasons(first_reasons(table.reasons)))

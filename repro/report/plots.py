@@ -37,12 +37,8 @@ def _wrapped(text: str, width: int) -> str:
 
 def caption(table: Table) -> str:
     """Return what every figure says of its run."""
-    parts = [f"On {table.data}"]
-    if not table.comparable:
-        parts.append("not comparable with the paper")
-    if table.changed_code:
-        parts.append("made with changed code")
-    return _wrapped(printable("; ".join(parts)), 58)
+    status = "" if table.comparable else ";\nnot comparable with the paper"
+    return _wrapped(f"On {printable(table.data)}{status}", 58)
 
 
 def _scaled(name: str, table: Table) -> str:

@@ -1,5 +1,6 @@
 """A table's result in words: the headline, one finding for each claim, the warnings and the notes."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
@@ -18,6 +19,9 @@ from repro.verdict.table import Comparison, Diagnostics, JudgedClaim, JudgedVari
 NOTHING = "-"
 ONE_SEED = "One seed cannot tell a difference from seed variance. Add seeds, as with --seeds 5."
 MANY_UNKNOWN = 0.1  # of a row's captions
+OTHER_COUNTS = "Some of the data's counts are not the authors'."
+# What print leaves out of a reason or a footnote: a comment on it, or the shipped recipe's value.
+DETAIL = re.compile(r", which .*|, and .+ in \S+(\. .*)?$")
 SYMPTOMS = {
     "collapsed": "nearly every caption is the same, or the wrong images score about as well",
     "diverged": "the loss ended higher than it began",
@@ -208,8 +212,31 @@ def _warnings(table: Table) -> list[str]:
         rows = "every row" if unfinished == table.diagnostics else _rows(table, unfinished)
         warnings.append(f"The best epoch was the last one for {rows}, so more epochs may score higher.")
     if any(check.cause for check in table.data_checks):
-        warnings.append("Some of the data's counts are not the authors'.")
+        warnings.append(OTHER_COUNTS)
     return warnings
+
+
+def brief_reasons(table: Table) -> list[str]:
+    clauses = (DETAIL.sub("", reason).partition(": ")[0] for reason in table.reasons)
+    return list(dict.fromkeys(clause[:1].lower() + clause[1:] for clause in clauses))
+
+
+def caveats(table: Table) -> list[str]:
+    """Return the notes and warnings without which a number would mislead, in few words and without advice."""
+    lines = [DETAIL.sub("", note).removesuffix(".") + "." for note in table.notes]
+    if table.changed_code:
+        lines.append("Made with changed code.")
+    if not table.complete:
+        lines.append("Some rows or seeds have no score.")
+    for problem in SYMPTOMS:
+        if rows := _rows(table, (entry for entry in table.diagnostics if entry.problem == problem)):
+            lines.append(f"Training {problem} for {rows}.")
+    unknown = max((entry.unknown_caption_rate for entry in table.diagnostics if not entry.problem), default=0)
+    if unknown > MANY_UNKNOWN:
+        lines.append(f"Up to {unknown:.0%} of a row's captions hold the unknown word.")
+    if OTHER_COUNTS in table.warnings:
+        lines.append(OTHER_COUNTS)
+    return lines
 
 
 def _word_two_runs(table: Table) -> None:

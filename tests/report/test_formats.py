@@ -10,10 +10,12 @@ from html.parser import HTMLParser
 import pytest
 
 import repro
-from repro.report.latex import escape
+from repro.report.latex import claims_to_input, escape, table_to_input
+from repro.report.wording import comparison_table
 from repro.report.writing import write_report
 from repro.store.folder import RunFolder
 from repro.store.pages import HASHES
+from repro.store.results import Results
 from tests.support import TINY_CYCLE, TINY_TOKENS, load, resealed, run_cli, save, sets
 
 NASTY = (
@@ -43,6 +45,10 @@ def test_a_users_text_does_not_upset_verify(nasty_run):
     assert (result := run_cli("verify", nasty_run)).code == 0, result.err
 
 
+def in_print(source):
+    return re.sub(r"(?m)^%.*", "", source)
+
+
 def pages(run, figures=("figures/scores.svg",)):
     """The run in each format that people read."""
     write_report(RunFolder(run))
@@ -50,7 +56,7 @@ def pages(run, figures=("figures/scores.svg",)):
     for name in "table1.md", "table1.tex", "report.html", *figures:
         found[name] = (run / name).read_text(encoding="utf-8")
     for name in "latex", "table1.tex":
-        found[name] = re.sub(r"(?m)^%.*", "", found[name])  # a comment is not printed
+        found[name] = in_print(found[name])
     return found
 
 
@@ -93,7 +99,9 @@ def test_a_comparable_run_shows_each_difference_from_the_paper(fixture, request,
 
 
 @pytest.mark.parametrize(("word", "count"), [("<ukn>", 3), ("<unk>", 3), ("<ukn>", 2), ("unk", 3)])
-def test_many_unknown_words_are_named_in_every_format(tokens_run, tmp_path, without_figures, word, count):
+def test_many_unknown_words_are_named_in_every_format(
+    tokens_run, tmp_path, without_figures, monkeypatch, word, count
+):
     """The row has 24 captions in its two seeds, so three are over a tenth."""
     run = shutil.copytree(tokens_run, tmp_path / "run")
     for path in run.glob("rows/*/seed-*/test.*.json"):
@@ -103,10 +111,14 @@ def test_many_unknown_words_are_named_in_every_format(tokens_run, tmp_path, with
                 entry["caption"] = f"a {word} {word}"
         save(path, captions)
         resealed(path.parent)
+    monkeypatch.setattr("repro.verdict.evidence.problem_of", lambda measured: None)
     found = pages(run, figures=()) | {"csv": csv_rows(run)[0]["warnings"]}
     found |= {name: (run / name).read_text(encoding="utf-8") for name in ("table1.json", "claims.tex")}
     found["two runs"] = run_cli("compare", run, run).out
     is_many = count == 3 and word != "unk"
+    for printed in found.pop("table1.tex"), in_print(found["claims.tex"]):
+        assert bool(re.search(r"12\\% .* unknown word", printed)) == is_many
+        assert "decode.unknown" not in printed
     for name, page in found.items():
         assert ("captions of En+Jp in Japanese (12" in page) == is_many, name
         assert bool(re.search(r"decode\.unknown = \S*ban", page)) == is_many, name
@@ -149,7 +161,7 @@ def test_a_collapsed_row_is_marked_in_print_and_its_claim_has_no_interval(tokens
     assert claim["verdict"] == "not judged" and "interval" not in claim and "CI" not in claim["finding"]
 
 
-def test_changed_code_is_named_in_every_format(cycle_run, tmp_path):
+def test_changed_code_is_named_in_every_format_but_not_in_a_figure(cycle_run, tmp_path):
     run = shutil.copytree(cycle_run, tmp_path / "run")
     for path in run.glob("*/*/seed-0/job.json"):
         record = load(path)
@@ -158,9 +170,39 @@ def test_changed_code_is_named_in_every_format(cycle_run, tmp_path):
     found = pages(run) | {"csv": csv_rows(run)[0]["warnings"]}
     found |= {name: (run / name).read_text() for name in ("table1.json", "claims.tex")}
     found["two runs"] = run_cli("compare", cycle_run, run).out
+    assert "changed" not in found.pop("figures/scores.svg")
+    assert "changed code" in in_print(found["claims.tex"])
     for name, page in found.items():
-        assert re.search(r"changed\s+code|changed</text>", page), name
-        assert "abc123abc123" in page or name.endswith(".svg"), name
+        assert "changed code" in page, name
+        assert "abc123abc123" in page or name == "table1.tex", name
+
+
+@pytest.mark.parametrize("to_input", [table_to_input, claims_to_input])
+def test_print_has_what_a_reader_needs_and_comments_have_the_rest(cycle_run, to_input):
+    table = comparison_table(Results(RunFolder(cycle_run)))
+    assert "no score" not in to_input(table) and "diverged" not in to_input(table)
+    table.complete = False
+    table.diagnostics[0].problem = "diverged"
+    table.reasons = [f"The data is not all of the paper's: cause {n}" for n in range(5)]
+    table.reasons.append("vision.size is 224, and 450 in cycle-attn")
+    table.notes = ["train.seed is 7, and 0 in cycle-attn. The paper leaves it open.", "3 images were seen"]
+    table.warnings = ["Train for longer."]
+    source = to_input(table)
+    (paragraph,) = in_print(source).partition(r"\smallskip")[2].strip("}\n").splitlines()
+    needed = [table.data, "100", "seed", "Not comparable", "the data", "vision.size is 224", "no score"]
+    for text in *needed, "train.seed is 7.", "3 images were seen.", "diverged for Trans":
+        assert text in paragraph
+    for text in "cause 4", "450", "leaves it open", "Train for longer":
+        assert text in source and text not in paragraph
+
+
+@pytest.mark.parametrize("line_break", ["\n", "\r", "\x0c", "\u2028", "^^M", "^^J"])
+def test_a_users_text_cannot_leave_a_comment(tokens_run, tmp_path, line_break):
+    table = comparison_table(Results(RunFolder(tokens_run)))
+    table.warnings = [f"A job failed:{line_break}\\undefined leaked"]
+    source = table_to_input(table)
+    assert [line[0] for line in source.splitlines() if "leaked" in line] == ["%"]
+    compiles(article(source), tmp_path)
 
 
 def test_figures_from_a_run_and_from_its_archive(cycle_run, tmp_path):
@@ -263,6 +305,16 @@ def test_latex_compiles(nasty_run, tokens_run, tmp_path):
     inputs = (rf"\input{{{run}/{name}}}" for run in ("run", "tokens") for name in ("table1", "claims"))
     assert "Overfull" not in compiles(article("".join(inputs)), tmp_path)
     compiles(article(escape(" ".join(map(chr, [*range(0x500), *range(0x1E00, 0x2200)])))), tmp_path)
+
+
+def test_claims_with_the_longest_verdict_fit_the_page(cycle_run, tmp_path):
+    table = comparison_table(Results(RunFolder(cycle_run)))
+    for claim in table.claims:
+        claim.verdict = "smaller than reported"
+        claim.difference = 0.09
+        claim.interval = (0.05, 0.13)
+        claim.p_value = 0.01
+    assert "Overfull" not in compiles(article(claims_to_input(table)), tmp_path)
 
 
 def test_variants_stand_under_their_base_in_every_format(tokens_run, tmp_path):
