@@ -4,23 +4,35 @@ Each has one column of panels, so that it can be read in a paper's column or on 
 """
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle, product
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 
 from repro.files import printable
 from repro.metrics.registry import METRICS
 from repro.report.layout import in_table_order, row_label
-from repro.report.wording import interval_name, language_title, metric_titles, row_title, variant_title
+from repro.report.wording import (
+    interval_name,
+    language_title,
+    metric_titles,
+    number,
+    row_title,
+    variant_title,
+)
 from repro.store.records import Epoch
 from repro.store.results import Results
+from repro.verdict.evidence import problem_of
 from repro.verdict.table import Comparison, JudgedClaim, Table
 
 OURS = "#1f5fa8"
 THEIRS = "#c2571a"
+BROKEN = "#555555"
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999999")
 WIDTH = 4.4  # inches
@@ -78,6 +90,30 @@ def _set_labels(panel: Axes, labels: Sequence[str], axis: str) -> None:
     panel.margins(x=0.08)
 
 
+def _draw_broken(panel: Axes, values: Mapping[int, float], table: Table) -> None:
+    """Mark values of broken rows, by line. One beyond the sound rows' axis is an arrow at its edge."""
+    if not any(line.get_label() == "ours" for line in panel.lines):  # no sound row needs the room
+        panel.update_datalim([(value * table.scale, y) for y, value in values.items()])
+        panel.autoscale(axis="x")
+    low, high = panel.set_xlim(panel.get_xlim())
+    for y, value in values.items():
+        x = value * table.scale
+        marker = "<" if x < low else ">" if x > high else "X"
+        label = "not judged" if marker == "X" else "not judged, off the axis"
+        x = min(max(x, low), high)
+        panel.plot(x, y, marker, color=BROKEN, clip_on=False, zorder=3, label=label)
+        _write_beside(panel, number(table, value), (x, y), BROKEN)
+
+
+def _write_beside(panel: Axes, text: str, point: tuple[float, float], colour: ColorType) -> None:
+    """Write by a point, on the side that faces the middle of the panel."""
+    is_right = point[0] > np.mean(panel.get_xlim())
+    side = "right" if is_right else "left"
+    is_at_top = point[1] == panel.get_ylim()[1]
+    offset = (-4 if is_right else 4), (-10 if is_at_top else 4)
+    panel.annotate(text, point, offset, textcoords="offset points", ha=side, color=colour, fontsize=8)
+
+
 def scores_plot(table: Table) -> Figure | None:
     cells = [cell for cell in table.cells if cell.requested]
     if not cells:
@@ -94,10 +130,14 @@ def scores_plot(table: Table) -> Figure | None:
         labels.append(_wrapped(label, LABEL_WIDTH))
 
     figure, panels = _figure(table, [_height(labels)] * len(metrics))
+    broken_rows = {(entry.row, entry.language) for entry in table.diagnostics if entry.problem}
+    broken: dict[str, dict[int, float]] = {metric: {} for metric in metrics}
     for cell in cells:
         panel = panels[metrics.index(cell.metric)]
         y = list(seeds).index((cell.row, cell.language))
-        if cell.ours is not None and cell.interval and cell.by_seed:
+        if cell.ours is not None and (cell.row, cell.language) in broken_rows:
+            broken[cell.metric][y] = cell.ours
+        elif cell.ours is not None and cell.interval and cell.by_seed:
             panel.plot(cell.ours * table.scale, y, "o", color=OURS, label="ours")
             bounds = [bound * table.scale for bound in cell.interval]
             panel.plot(bounds, [y, y], color=OURS, linewidth=1, label=interval_name(False))
@@ -111,6 +151,7 @@ def scores_plot(table: Table) -> Figure | None:
             panel.plot(cell.reported * table.scale, y, "D", color=THEIRS, markerfacecolor=fill, label=label)
     for panel, metric in zip(panels, metrics, strict=True):
         _set_labels(panel, labels, _scaled(METRICS[metric].title, table))
+        _draw_broken(panel, broken[metric], table)
     _add_legend(figure)
     return figure
 
@@ -130,7 +171,8 @@ def _draw_comparison(panel: Axes, y: int, judged: Comparison, table: Table) -> N
         interval = judged.interval
         papers = judged.reported_difference if isinstance(judged, JudgedClaim) else None
     panel.axvline(no_effect * scale, color="#555", linewidth=1)
-    panel.plot(ours * scale, y, "o", color=OURS, label="ours")
+    if judged.verdict != "not judged":
+        panel.plot(ours * scale, y, "o", color=OURS, label="ours")
     if interval:
         tested = judged.p_value is not None
         bounds = [bound * scale for bound in interval]
@@ -141,21 +183,26 @@ def _draw_comparison(panel: Axes, y: int, judged: Comparison, table: Table) -> N
 
 def claims_plot(table: Table) -> Figure | None:
     """Plot the claims that are differences, those that are shares, and the variants, each in a panel."""
-    claims = {_wrapped(f"{c.text}\n({c.verdict})", LABEL_WIDTH): c for c in table.claims if c.interval}
+    claims = {_wrapped(f"{c.text}\n({c.verdict})", LABEL_WIDTH): c for c in table.claims if c.image_interval}
     differences = {label: claim for label, claim in claims.items() if claim.share is None}
     shares = {label: claim for label, claim in claims.items() if claim.share is not None}
-    variants = {_wrapped(variant_title(table, v, "\n"), LABEL_WIDTH): v for v in table.variants if v.interval}
+    scored = [variant for variant in table.variants if variant.image_interval]
+    variants = {_wrapped(variant_title(table, variant, "\n"), LABEL_WIDTH): variant for variant in scored}
     groups = [group for group in (differences, shares, variants) if group]
     if not groups:
         return None
 
     figure, panels = _figure(table, [_height(list(group)) for group in groups])
     for panel, group in zip(panels, groups, strict=True):
+        broken = {}
         for y, judged in enumerate(group.values()):
             _draw_comparison(panel, y, judged, table)
+            if judged.verdict == "not judged":
+                broken[y] = judged.difference or 0
         metric = metric_titles(group.values())
         axis = f"{metric} kept (%)" if group is shares else _scaled(f"Difference in {metric}", table)
         _set_labels(panel, list(group), axis)
+        _draw_broken(panel, broken, table)
     _add_legend(figure)
     return figure
 
@@ -166,6 +213,25 @@ def _validation_sets(results: Results, name: str, language: str) -> tuple[str, .
         return language, name
     inputs = next((job.inputs for job in results.job_records if job.job == name), {})
     return language, *sorted(key for key in inputs if key.startswith(f"captions {language}"))
+
+
+def _fit_to_sound_curves(panel: Axes, broken: Sequence[Line2D]) -> None:
+    """Fit the y axis to the other lines. A broken row that leaves it gets an arrow with its extreme value."""
+    sound = [np.asarray(line.get_ydata()) for line in panel.lines if line not in broken]
+    if not sound:
+        return
+    values = np.concatenate(sound)
+    panel.dataLim.intervaly = values.min(), values.max()
+    low, high = panel.set_ylim(panel.get_ylim())
+    for colour in dict.fromkeys(line.get_color() for line in broken):
+        points = np.vstack([line.get_xydata() for line in broken if line.get_color() == colour])
+        edges = points[:, 1].clip(low, high)
+        furthest = np.abs(points[:, 1] - edges).argmax()
+        epoch, value = points[furthest]
+        if not low <= value <= high:
+            marker = "v" if value < low else "^"
+            panel.plot(epoch, edges[furthest], marker, color=colour, clip_on=False, zorder=3)
+            _write_beside(panel, f"{value:.4g}", (epoch, edges[furthest]), colour)
 
 
 def curves_plot(results: Results, table: Table) -> Figure | None:
@@ -185,11 +251,15 @@ def curves_plot(results: Results, table: Table) -> Figure | None:
     keys = {(name, each): _validation_sets(results, name, each) for name in tested for each in tested[name]}
     sets = list(dict.fromkeys(keys.values()))
     losses = list(dict.fromkeys(loss for seeds in histories.values() for loss in seeds[0][0].losses))
-    labels = {name: _wrapped(row_label(table, name, tested[name][0]), 28) for name in histories}
+    broken = {key for key, measured in results.measured.items() if problem_of(measured)}
+    broken_in = dict(sorted(broken))  # a language for each name
+    languages = {name: broken_in.get(name, tested[name][0]) for name in histories}
+    labels = {name: _wrapped(row_label(table, name, languages[name]), 28) for name in histories}
     legend_lines = sum(label.count("\n") + 1 for label in labels.values()) // 2 + 2
     figure, panels = _figure(table, [1.4] * (len(sets) + len(losses)), legend_lines)
     validation = dict(zip(sets, panels, strict=False))
     training = dict(zip(losses, panels[len(sets) :], strict=True))
+    broken_lines: dict[Axes, list[Line2D]] = {panel: [] for panel in panels}
 
     def draw(panel: Axes, history: Sequence[Epoch], values: Sequence[float], **style: str) -> None:
         epochs = [entry.epoch for entry in history]
@@ -204,8 +274,12 @@ def curves_plot(results: Results, table: Table) -> Figure | None:
                 panel = validation[keys[name, language]]
                 draw(panel, history, ciders, **style)
                 panel.plot(history[best].epoch, ciders[best], "o", color=colour, markersize=4)
+                if (name, language) in broken:
+                    broken_lines[panel] += panel.lines[-2:]
             for loss in history[0].losses:
                 draw(training[loss], history, [entry.losses[loss] for entry in history], **style)
+                if name in broken_in:
+                    broken_lines[training[loss]].append(training[loss].lines[-1])
     for key, panel in validation.items():
         title = f"Validation in {language_title(table, key[0])}"
         if sum(other[0] == key[0] for other in sets) > 1:
@@ -215,6 +289,7 @@ def curves_plot(results: Results, table: Table) -> Figure | None:
     for loss, panel in training.items():
         panel.set(title="Training", ylabel=table.titles.losses.get(loss, loss))
     for panel in panels:
+        _fit_to_sound_curves(panel, broken_lines[panel])
         panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     panels[-1].set_xlabel("Epoch")
     _add_legend(figure)
