@@ -19,6 +19,7 @@ from repro.report.wording import (
     span,
     variant_title,
     what_differs,
+    wins_text,
 )
 from repro.store.records import DataCheck
 from repro.verdict.table import Cell, Comparison, Diagnostics, JudgedClaim, Table
@@ -108,7 +109,7 @@ def _legend(table: Table, cells: Sequence[Cell]) -> list[str]:
         notes += _scale_note(table)
     verdicts = {cell.verdict for cell in cells}
     if marks := [f"{mark} {verdict}" for verdict, mark in MARKS.items() if verdict in verdicts]:
-        notes.append(f"Marks: {', '.join(marks)}.")
+        notes.append(f"Marks, from a test against the paper: {', '.join(marks)}.")
     return [" ".join(notes)] if notes else []
 
 
@@ -193,7 +194,7 @@ def _interval_columns(interval: str, p_value: float | None) -> Row:
 def _claim_row(table: Table, claim: JudgedClaim) -> Row:
     ours, interval, papers = claim_texts(table, claim)
     if claim.wins is not None:
-        ours = f"{claim.wins} of {claim.of}"
+        ours = wins_text(claim)
     elif claim.ratio is not None:
         ours = f"{claim.ratio:.0%}"
     intervals = _interval_columns(interval, claim.p_value)
@@ -209,11 +210,11 @@ def claim_numbers(table: Table) -> Section:
     return Section(f"Each claim, on {table.data}", _tidy([_claim_row(table, c) for c in claims]), notes)
 
 
-def first_reasons(table: Table) -> list[str]:
+def first_reasons(reasons: list[str]) -> list[str]:
     """Return the first few reasons why the run is not comparable, and a count of the rest."""
-    if len(table.reasons) <= FEW_REASONS + 1:
-        return table.reasons
-    return [*table.reasons[:FEW_REASONS], f"and {len(table.reasons) - FEW_REASONS} more"]
+    if len(reasons) <= FEW_REASONS + 1:
+        return reasons
+    return [*reasons[:FEW_REASONS], f"and {len(reasons) - FEW_REASONS} more"]
 
 
 def _reasons(reasons: Sequence[str]) -> Section:
@@ -361,4 +362,4 @@ def sections(table: Table, details: bool = True) -> list[Section]:
         return _two_runs(table, details)
     if details:
         return summary_sections(table) + detail_sections(table)
-    return summary_sections(table) + _filled(_reasons(first_reasons(table)))
+    return summary_sections(table) + _filled(_reasons(first_reasons(table.reasons)))
