@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts a one-node Slurm on loopback, checks that the demo gives one table with --jobs 1, --jobs 2 and
 # --slurm, and stops it. On the way it requeues a job in mid-training, attaches to the live jobs, lets a
-# job run out of time, and cancels one.
+# job run out of time, and cancels one. It installs as root, so give it a clone of its own.
 #   sudo apt-get install slurm-wlm munge; sudo scripts/check_slurm.sh [options of `repro run`]
 set -euo pipefail
 # shellcheck source=scripts/environment.sh

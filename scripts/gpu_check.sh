@@ -2,7 +2,8 @@
 # Does all that needs a real GPU, with no network, and writes one JSON file.
 #   scripts/gpu_check.sh [FILE.json [DEVICE [SECONDS]]]   DEVICE is gpu; cpu rehearses. It ends after SECONDS (540)
 #   scripts/gpu_check.sh --bundle [VERSION]               packs .bundle/ for an offline Linux machine with that Python
-# The machine's own Python ($PYTHON, or python3) must have NumPy, SciPy, Matplotlib, h5py, CuPy and PyTorch.
+# The machine's own Python ($PYTHON, or python3) must have NumPy, SciPy, Matplotlib, h5py, CuPy and PyTorch,
+# and for a rehearsal numba.
 set -euo pipefail
 # shellcheck source=scripts/environment.sh
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/environment.sh"

@@ -149,7 +149,8 @@ def claims_table(study: str) -> str:
         if claim.kind == "comparison":
             other_verdict = "" if unseen.verdict == claim.verdict else f", {unseen.verdict}"
             row = {"Claim": claim.text, "Ours": finding(table, claim), "Verdict": claim.verdict}
-            row["Paper"] = claim_texts(table, claim)[2].strip("-")
+            if claim.reported_difference is not None:
+                row["Paper"] = claim_texts(table, claim)[2]
             row["Unseen seeds only"] = finding(table, unseen) + other_verdict
             rows.append(row)
     return markdown(rows)
@@ -195,7 +196,7 @@ def unknown_deleted_table(data: Path) -> str:
             "Captions with `<unk>`": f"{diagnostics_of(table, name).unknown_caption_rate:.0%}",
             "CIDEr": number(table, cell_of(table, name, "de").ours),
             "With `<unk>` deleted": number(table, lead.second.mean),
-            "Cycle-Attn's lead then": ""
+            "Cycle-Attn's lead, with it deleted": ""
             if name == "cycle-attn"
             else difference(table, lead.value, lead.interval),
         }
@@ -234,11 +235,13 @@ def released_code_table() -> str:
     for variant in table.variants:
         language = str(variant.language)
         row = {
-            "The code's way": "Beam 1" if "decode.beam" in variant.settings else "One update an epoch",
+            "Released code's setting": "Beam 1"
+            if "decode.beam" in variant.settings
+            else "One update an epoch",
             "Model": table.titles.rows[variant.of],
             "Language": table.titles.languages[language],
-            "CIDEr, paper's way": number(table, cell_of(table, variant.of, language).ours),
-            "CIDEr, code's way": number(table, cell_of(table, variant.row, language).ours),
+            "CIDEr without it": number(table, cell_of(table, variant.of, language).ours),
+            "CIDEr with it": number(table, cell_of(table, variant.row, language).ours),
             "Difference": difference(table, variant.difference, variant.interval),
         }
         rows.append(row)
@@ -263,7 +266,9 @@ def paper_1_texts() -> dict[str, str]:
         "paper-1": paper_1_table(results_of(TOKENS).paper.metrics),
         "paper-1-short": paper_1_table(["bleu4", "cider"]),
         "paper-1-claims": claims_table(TOKENS),
-        "paper-1-counts": " ".join(claim.finding for claim in table.claims if claim.verdict == "counted"),
+        "wins": str(table.claims[2].wins),
+        "wins-in-variants": str(judged(TOKENS_VARIANTS).claims[2].wins),
+        "parameters": f"{table.claims[3].ratio_with_resnet:.0%}",
         "kept-in-english": claim_texts(table, table.claims[0])[0],
         "kept-in-german": claim_texts(table, table.claims[1])[0],
         "loss-in-german": difference(table, in_german.value, in_german.interval),
@@ -287,6 +292,7 @@ def paper_2_texts() -> dict[str, str]:
         "paper-2-short": paper_2_table(["bleu4", "cider"]),
         "paper-2-claims": claims_table(CYCLE),
         "cycle-gain": finding(table, table.claims[0], "95% CI "),
+        "plus-gain": claim_texts(table, table.claims[2])[0],
         "earlier-rule": stored_findings(CYCLE, [0, 4]),
         "same-as-trans": f"{np.mean(np.array(dual.captions) == np.array(trans.captions)):.0%}",
         "epoch-noise": f"{table.scale * fmean(steps):.1f}",

@@ -1,6 +1,7 @@
 """What a run asks of its stored jobs, for every command alike.
 
 A job whose key is not the run's is refused. An output that is not current is passed over, and made again.
+The records are not signed: they catch slips and damage, but not a forger.
 """
 
 from collections.abc import Iterator, Mapping

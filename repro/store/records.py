@@ -153,7 +153,7 @@ class RunRecord(Attempt):
     data_checks: list[DataCheck]
     data_notes: list[str]
     resnet_parameters: PositiveInt
-    stage_seconds: dict[str, float]
+    stage_seconds: dict[str, float]  # training adds up the jobs' own times, so it can exceed the clock's
     failures: dict[str, str]  # by a job's title, the cause
 
     @model_validator(mode="after")

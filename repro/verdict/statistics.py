@@ -218,7 +218,7 @@ class Contrast:
         """Return the minimum detectable difference at 80% power, at the first of Holm's steps.
 
         The test counts `df` degrees of freedom, but its variance is known better than that. Its power
-        follows the noncentral t distribution with Satterthwaite's.
+        follows the noncentral t distribution with Satterthwaite's. With two seeds, it is up to 86%.
         """
         variance = Variance(self._variance_of_difference(self._over_images))
         if self._is_paired_by_seed:

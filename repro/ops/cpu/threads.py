@@ -1,4 +1,7 @@
-"""Spreads a kernel's rows over the cores. A thread that waits sleeps, where one of BLAS's would spin."""
+"""Spreads a kernel's rows over the cores. A thread that waits sleeps, where one of BLAS's would spin.
+
+One thread computes each row, so the bits do not depend on the number of threads.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,7 @@
-"""The GPU's kernels, in CUDA. Each function computes what its namesake in `cpu/` does."""
+"""The GPU's kernels, in CUDA. Each function computes what its namesake in `cpu/` does.
+
+None may use atomicAdd: sums keep a fixed order, so that a seed repeats.
+"""
 # ruff: noqa: F401
 
 from contextlib import nullcontext as one_blas_thread
