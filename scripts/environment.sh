@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Sourced by the other scripts. `prepare EXTRA...` makes .venv (or $REPRO_VENV) hold this checkout with
-# those extras, and sets $python. It installs again only when the requirements have changed.
+# those extras, at the versions in constraints.txt, and sets $python. It installs again only when the
+# requirements or those versions have changed.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 venv=${REPRO_VENV:-$root/.venv}
@@ -37,9 +38,15 @@ cuda_extra() {
     fi
 }
 
+# An option adds to the user's own constraints, where PIP_CONSTRAINT would replace them.
+install_pinned() {
+    (cd "$root" && "$python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt "$@" >&2) ||
+        fail "pip could not install the package; see above. Run this again once that is mended."
+}
+
 prepare() {
     local base extra wanted complete=yes stamp=$venv/repro-installed
-    wanted="$root $(cat "$root/pyproject.toml" "$root/build_support/chainer.txt" | cksum)"
+    wanted="$root $(cat "$root/pyproject.toml" "$root/constraints.txt" "$root/build_support/chainer.txt" | cksum)"
     # A plain `pip install .` puts a copy in place of the link to the checkout, and later changes would not run.
     if compgen -G "$venv/lib/python*/site-packages/repro/__init__.py" >/dev/null; then rm -f "$stamp"; fi
     if [ "$(head -n 1 "$stamp" 2>/dev/null)" = "$wanted" ] && [ -x "$python" ] && [ -d "$root/repro/_vendor" ]; then
@@ -54,8 +61,8 @@ prepare() {
     fi
     echo "Installing into $venv; this takes a minute or two, once." >&2
     extra=$(IFS=,; echo "$*")
-    (cd "$root" && "$python" -m pip install --quiet --disable-pip-version-check -e ".${extra:+[$extra]}" >&2) ||
-        fail "pip could not install the package; see above. Run this again once that is mended."
+    install_pinned pip # a new venv's own may be too old for --build-constraint
+    install_pinned --build-constraint constraints.txt -e ".${extra:+[$extra]}"
     [ -f "$stamp" ] || echo "$wanted" >"$stamp"
     printf '%s\n' "$@" >>"$stamp"
 }
