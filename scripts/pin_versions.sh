@@ -12,11 +12,12 @@ trap 'rm -rf "$scratch"' EXIT
 resolve() {
     [ ! -f constraints.txt ] || cp constraints.txt "$1"
     uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate \
+        --group build --extra slurm --extra test --extra lint \
         --no-emit-package cuda-toolkit --output-file "$@" >/dev/null
 }
 
 # The CUDA extras need different versions of cuda-toolkit, so each has its own resolution.
-resolve "$scratch/13.txt" --group build --extra cuda13 --extra slurm --extra test --extra lint --extra simulated-gpu "$@"
+resolve "$scratch/13.txt" --extra cuda13 --extra simulated-gpu "$@"
 resolve "$scratch/12.txt" --constraints "$scratch/13.txt" --extra cuda12 "$@"
 
 cat - <(LC_ALL=C sort -u "$scratch"/*.txt) >constraints.txt <<'HEADER'
