@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ def vendor_chainer() -> None:
     # With these variables, the inner pip would look for our backend in Chainer's source.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("PEP517_", "_PYPROJECT_HOOKS_"))}
     env["CHAINER_BUILD_CHAINERX"] = "0"
+    # Build constraints have already applied, and pip refuses them with --no-build-isolation.
+    env["PIP_BUILD_CONSTRAINT"] = " "  # an empty value would not override pip.conf
     flags = ["--no-deps", "--no-build-isolation", "--use-pep517", "--no-cache-dir", "--require-hashes"]
     with tempfile.TemporaryDirectory() as wheels:
         command = [sys.executable, "-m", "pip", "wheel", *flags, "-r", str(PIN), "-w", wheels]
@@ -64,4 +67,6 @@ def build_wheel(*args: Any, **kwargs: Any) -> str:
 
 def build_editable(*args: Any, **kwargs: Any) -> str:
     vendor_chainer()
-    return build_meta.build_editable(*args, **kwargs)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Editable installation")  # a notice that pip shows as a warning
+        return build_meta.build_editable(*args, **kwargs)

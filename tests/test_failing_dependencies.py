@@ -107,8 +107,13 @@ def test_each_processor_has_its_own_kernels_in_the_cache(tmp_path):
 def test_the_build_says_how_its_own_pip_gets_options(tmp_path, monkeypatch):
     for name in "setuptools", "setuptools.build_meta":  # which only a build's environment has
         monkeypatch.setitem(sys.modules, name, SimpleNamespace(build_meta=None))
-    monkeypatch.setattr(subprocess, "run", lambda *arguments, **options: SimpleNamespace(returncode=1))
+    given = {}
+    monkeypatch.setenv("PIP_BUILD_CONSTRAINT", "own.txt")
+    monkeypatch.setattr(
+        subprocess, "run", lambda _, check, env: given.update(env) or SimpleNamespace(returncode=1)
+    )
     vendor = runpy.run_path(Path(__file__).parents[1] / "build_support/backend.py")["vendor_chainer"]
     monkeypatch.setitem(vendor.__globals__, "VENDOR", tmp_path / "vendor")
     with pytest.raises(SystemExit, match="PIP_FIND_LINKS"):
         vendor()
+    assert given["PIP_BUILD_CONSTRAINT"].isspace()  # pip refuses any file, and ignores an empty value
