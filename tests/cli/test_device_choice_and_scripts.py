@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 import time
@@ -98,20 +99,68 @@ def test_threads_on_busy_cores_are_warned_of(jobs, idle, advice, monkeypatch):
     assert [text.split()[-1] for text in warnings] == ([f"OMP_NUM_THREADS={advice}."] if advice else [])
 
 
-def test_the_script_installs_again_only_when_a_copy_hides_the_checkout(tmp_path):
-    python, copy = tmp_path / "bin/python", tmp_path / "lib/python3.11/site-packages/repro/__init__.py"
-    python.parent.mkdir()
-    python.write_text('#!/bin/sh\necho "$*"\n')
-    python.chmod(0o755)
+@pytest.fixture
+def checkout(tmp_path):
+    """What the scripts read, and a venv whose Python only prints its folder and its arguments."""
+    root = tmp_path / "a checkout"
+    for folder in "scripts", "build_support":
+        shutil.copytree(ROOT / folder, root / folder)
+    for file in "pyproject.toml", "constraints.txt":
+        shutil.copy(ROOT / file, root)
+    for folder in "repro/_vendor", ".venv/bin":
+        (root / folder).mkdir(parents=True)
+    (root / ".venv/bin/python").write_text('#!/bin/sh\necho "$PWD|$PIP_CONSTRAINT|$*"\n')
+    (root / ".venv/bin/python").chmod(0o755)
+    return root
 
-    def installs():
-        command = ["bash", "-c", f'set -euo pipefail; source "{SCRIPTS}/environment.sh"; prepare 2>&1']
-        return b"pip install" in subprocess.check_output(command, env=os.environ | {"REPRO_VENV": tmp_path})
 
-    assert installs() and not installs()
-    copy.parent.mkdir(parents=True)
-    copy.touch()
-    assert installs()
+def installs(checkout, script="test.sh", *arguments):
+    """Run a script from another folder, and return the arguments of each `pip install`."""
+    env = os.environ | {"REPRO_VENV": "", "REPRO_EXTRAS": "", "REPRO_CUDA": "cuda12", "PIP_CONSTRAINT": "own"}
+    command = [checkout / "scripts" / script, *arguments]
+    said = subprocess.check_output(command, cwd=checkout.parent, env=env, stderr=subprocess.STDOUT, text=True)
+    calls = [line.split("|") for line in said.splitlines() if "-m pip install" in line]
+    assert all((folder, own) == (str(checkout), "own") for folder, own, _ in calls)
+    return [call for *_, call in calls]
+
+
+@pytest.mark.parametrize(
+    ("command", "extras"), [(["test.sh"], "test"), (["reproduce_table1.sh", "--slurm"], "cuda12,slurm")]
+)
+def test_the_scripts_pin_pip_the_build_and_the_packages(checkout, command, extras):
+    pip, package = installs(checkout, *command)
+    assert pip.endswith(" --constraint constraints.txt pip")
+    assert package.endswith(
+        f" --constraint constraints.txt --build-constraint constraints.txt -e .[{extras}]"
+    )
+
+
+@pytest.mark.parametrize(
+    "changed", ["constraints.txt", "pyproject.toml", ".venv/lib/python3.11/site-packages/repro/__init__.py"]
+)
+def test_the_script_installs_again_only_for_other_versions_or_when_a_copy_hides_the_checkout(
+    checkout, changed
+):
+    assert installs(checkout) and not installs(checkout)
+    (checkout / changed).parent.mkdir(parents=True, exist_ok=True)
+    (checkout / changed).write_text("# changed\n")
+    assert installs(checkout)
+
+
+@pytest.mark.parametrize(("version", "numpy"), [("3.11", "numpy==1"), ("3.12", "numpy==2")])
+def test_the_gpu_bundle_downloads_the_pins_of_the_other_machine(version, numpy, checkout, monkeypatch):
+    (checkout / "constraints.txt").write_text(
+        "# pins\nnumpy==1 ; python_full_version < '3.12'\nnumpy==2 ; python_full_version >= '3.12'\nsix==3\n"
+    )
+
+    def download(command, check):
+        (option,) = (part for part in command if part.startswith("--constraint="))
+        raise InterruptedError(Path(option.partition("=")[2]).read_text())
+
+    bundle = runpy.run_path(checkout / "scripts/gpu_bundle.py")["main"]
+    monkeypatch.setattr(subprocess, "run", download)
+    with pytest.raises(InterruptedError, match=f"^{numpy}\nsix==3\n$"):
+        bundle(checkout / ".bundle", version)
 
 
 def test_the_gpu_check_has_one_deadline_and_keeps_the_output_of_the_step_that_met_it():
