@@ -12,7 +12,7 @@ trap 'rm -rf "$scratch"' EXIT
 resolve() {
     [ ! -f constraints.txt ] || cp constraints.txt "$1"
     uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate \
-        --group build --extra slurm --extra test --extra lint \
+        --no-python-downloads --group build --extra slurm --extra test --extra lint \
         --no-emit-package cuda-toolkit --output-file "$@" >/dev/null
 }
 
