@@ -41,7 +41,7 @@ cuda_extra() {
 # An option adds to the user's own constraints, where PIP_CONSTRAINT would replace them.
 install_pinned() {
     (cd "$root" && "$python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt "$@" >&2) ||
-        fail "pip could not install the package; see above. Run this again once that is mended."
+        fail "pip could not install the package with the versions in constraints.txt; see above. Run this again once that is mended."
 }
 
 prepare() {
