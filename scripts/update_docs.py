@@ -293,6 +293,7 @@ def paper_2_texts() -> dict[str, str]:
         "paper-2-claims": claims_table(CYCLE),
         "cycle-gain": finding(table, table.claims[0], "95% CI "),
         "plus-gain": claim_texts(table, table.claims[2])[0],
+        "plus-seeds": str(cell_of(table, "cycle-attn+", "de").seeds),
         "earlier-rule": stored_findings(CYCLE, [0, 4]),
         "same-as-trans": f"{np.mean(np.array(dual.captions) == np.array(trans.captions)):.0%}",
         "epoch-noise": f"{table.scale * fmean(steps):.1f}",
