@@ -158,6 +158,14 @@ def test_the_diagnostics_of_many_seeds_are_ranges():
     assert re.search(r"\nTrans +1,000 +3 to 13 +414 to 833 ", render(judged(CYCLE), "text", details=True))
 
 
+def test_two_runs_show_the_cells_that_they_share_unless_details_are_asked_for():
+    table = judged(OTHER_WEIGHTS, TOKENS_VARIANTS)
+    short, whole = (render(table, "text", details) for details in (False, True))
+    assert short.count(" inconclusive\n") == whole.count(" inconclusive\n") == 5
+    assert " missing\n" not in short and "--details adds 15 cell(s)" in short
+    assert whole.count(" missing\n") == 15 and "--details" not in whole
+
+
 def test_more_epochs_are_not_advised_for_a_collapsed_row():
     table = judged(CYCLE_VARIANTS)
     rows = [entry.row for entry in table.diagnostics if entry.best_epoch_is_last]

@@ -309,10 +309,10 @@ def _two_runs(table: Table, details: bool) -> list[Section]:
         {"What": change.key, "First": change.ours, "Second": change.other}
         for change in table.conditions_that_differ
     ]
+    scored = [cell for cell in table.cells if cell.ours is not None or cell.other is not None]
+    shown = scored if details else [cell for cell in scored if cell.verdict != "missing"]
     rows = []
-    for cell in table.cells:
-        if cell.ours is None and cell.other is None:
-            continue
+    for cell in shown:
         row = _place(table, cell.row, cell.language) | {
             "Metric": METRICS[cell.metric].title,
             "Seeds": f"{cell.seeds} and {cell.other_seeds or 0}",
@@ -326,6 +326,8 @@ def _two_runs(table: Table, details: bool) -> list[Section]:
     notes = _scale_note(table)
     if any(cell.paired is False for cell in table.cells):
         notes.append("The runs have different test images, so the differences are unpaired.")
+    if left_out := len(scored) - len(shown):
+        notes.append(f"--details adds {left_out} cell(s) that only one of the runs has.")
     if details:
         notes += _signatures(table)
     heading = f"{table.name} against {table.other}, on {table.data}"
