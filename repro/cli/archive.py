@@ -8,7 +8,7 @@ from repro.cli.options import user_path
 from repro.errors import InputError
 from repro.files import printable, write_text
 from repro.progress import log
-from repro.report.archive_pages import archive_log, archive_readme, own_networks
+from repro.report.archive_pages import archive_log, archive_readme, archive_requirements, own_networks
 from repro.report.writing import write_report
 from repro.store import source
 from repro.store.bag import is_our_bag, write_bag
@@ -51,8 +51,7 @@ def write_archive(
         copy = RunFolder(Path(name))
         copy_public_files(results, copy.path)
         public = Results(copy)
-        pins = public.attempts[-1].packages
-        write_text(copy.path / "requirements.txt", "".join(f"{pin}\n" for pin in pins))
+        write_text(copy.path / "requirements.txt", archive_requirements(public))
         if diff:
             write_text(copy.path / "changes.diff", diff)
         table = write_report(copy)

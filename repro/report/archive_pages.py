@@ -1,6 +1,7 @@
-"""An archive's README.md and log.txt. Both come from the public copy of the run, never from its own log."""
+"""An archive's README.md, requirements.txt and log.txt, made from the public copy of the run alone."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import groupby, product, zip_longest
@@ -112,17 +113,42 @@ def own_networks(results: Results) -> dict[str, str]:
     return {row: network for row, network in networks.items() if network and not network.startswith("repro.")}
 
 
+def archive_requirements(results: Results) -> str:
+    """Pin each package that any job had, such as CuPy in a run that ended on a CPU, at its last version."""
+    pins = {pin.partition("==")[0]: pin for attempt in results.attempts for pin in attempt.packages}
+    return "".join(f"{pins[name]}\n" for name in sorted(pins))
+
+
+def _cuda_extra(attempts: Sequence[Conditions]) -> str:
+    """Return the extra that installs the CuPy of the last job on a GPU."""
+    on_gpus = (attempt for attempt in attempts if attempt.hardware.gpu)
+    extras = [f"[cuda{n}]" for each in on_gpus for n in (12, 13) if f"cupy-cuda{n}x" in each.versions]
+    return extras[-1] if extras else ""
+
+
+def _changed_versions(attempts: Sequence[Conditions]) -> list[str]:
+    """Name Python and the libraries that compute results, where the jobs did not all have one version."""
+    versions = {pair for attempt in attempts for pair in attempt.versions.items()}
+    counts = Counter(name for name, _ in versions if name != "repro")
+    return sorted(name for name, count in counts.items() if count > 1)
+
+
 def archive_readme(results: Results, table: Table, has_diff: bool, has_raw_logs: bool) -> str:
     settings = flatten(results.recipe.settings())
     latest = results.attempts[-1]
     reruns, mixed = _reruns(results)
-    cuda = [n for n in (12, 13) if latest.hardware.gpu and f"cupy-cuda{n}x" in latest.versions]
+    machines = (
+        f"{attempt.hardware.gpu or attempt.hardware.processor}, Python {attempt.versions.get('python')}"
+        for attempt in results.attempts
+    )
     return fill_template(
         "readme.md.jinja",
         results,
         table,
         headline=[comparability(table), *table.headline],
         latest=latest,
+        machines=list(dict.fromkeys(machines)),
+        changed_versions=_changed_versions(results.attempts),
         has_diff=has_diff,
         has_raw_logs=has_raw_logs,
         own_networks=own_networks(results),
@@ -131,7 +157,7 @@ def archive_readme(results: Results, table: Table, has_diff: bool, has_raw_logs:
         unfinished=sum(folder.has_begun() and folder not in results.finished for folder in results.jobs),
         reruns=reruns,
         mixed=mixed,
-        extra=f"[cuda{cuda[0]}]" if cuda else "",
+        extra=_cuda_extra(results.attempts),
         removed=[key for key, value in settings.items() if value == f"({key})"],
         credits=_credits(settings),
     )

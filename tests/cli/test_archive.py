@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import bagit
+import numpy as np
 import pytest
 from markupsafe import escape
 from PIL import Image
@@ -456,6 +457,29 @@ def test_an_npz_that_is_not_there_is_not_called_damaged(tmp_path):
     with pytest.raises(InputError, match=r"(?i)no such file") as caught:
         read_npz(tmp_path / "model.npz", "model.npz", "")
     assert "damaged" not in str(caught.value)
+
+
+def test_the_readme_of_a_run_that_began_on_a_gpu_and_ended_on_a_cpu(tokens_run, tmp_path, without_figures):
+    run = shutil.copytree(tokens_run, tmp_path / "run")
+    record = load(run / ROW / "job.json")
+    (attempt,) = record["attempts"]
+    attempt["started"] = "2020-01-01T00:00:00+00:00"
+    attempt["hardware"]["gpu"] = "A card"
+    attempt["versions"] = {"python": platform.python_version(), "numpy": "2.0.0", "cupy-cuda12x": "14.2.0"}
+    attempt["packages"] = ["cupy-cuda12x==14.2.0", "numpy==2.0.0"]
+    save(run / ROW / "job.json", record)
+    assert run_cli("archive", run, "-o", tmp_path / "a.zip").code == 0
+    files = members(tmp_path / "a.zip")
+    readme = files["artificial-tokens-demo/README.md"].decode()
+    assert "--device gpu" in readme and "--device cpu" in readme and "'./source[cuda12]'" in readme
+    assert re.search(r"\| Machines \| A card, Python \S+; .+, Python \S+ \|", readme)
+    assert "more than one machine" in readme and "more than one version of numpy." in readme
+    assert "gives the same table" not in readme
+    pins = files["artificial-tokens-demo/data/requirements.txt"].decode().split()
+    assert [pin for pin in pins if pin.startswith(("cupy-cuda12x", "numpy"))] == [
+        "cupy-cuda12x==14.2.0",
+        f"numpy=={np.__version__}",
+    ]
 
 
 def test_the_readme_names_a_job_that_no_command_makes_again(tokens_run, tmp_path, without_figures):
