@@ -10,8 +10,7 @@ The table without the unknown word needs Multi30K's references, and is left as i
 import json
 import re
 import sys
-import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import fields, replace
 from functools import cache
@@ -248,14 +247,6 @@ def released_code_table() -> str:
     return markdown(rows)
 
 
-def stored_findings(study: str, claims: Iterable[int]) -> str:
-    """Return claims as the archive's own table1.json has them, by the rule of the release that made it."""
-    with zipfile.ZipFile(archive(study)) as bag:
-        stored = json.loads(bag.read(f"{study}/data/table1.json"))["claims"]
-    table = judged(study)
-    return " and ".join(difference(table, stored[i]["difference"], stored[i]["interval"]) for i in claims)
-
-
 def paper_1_texts() -> dict[str, str]:
     table, japanese = judged(TOKENS), judged(JAPANESE)
     measured = results_of(TOKENS).measured
@@ -294,7 +285,6 @@ def paper_2_texts() -> dict[str, str]:
         "cycle-gain": finding(table, table.claims[0], "95% CI "),
         "plus-gain": claim_texts(table, table.claims[2])[0],
         "plus-seeds": str(cell_of(table, "cycle-attn+", "de").seeds),
-        "earlier-rule": stored_findings(CYCLE, [0, 4]),
         "same-as-trans": f"{np.mean(np.array(dual.captions) == np.array(trans.captions)):.0%}",
         "epoch-noise": f"{table.scale * fmean(steps):.1f}",
         "alignment": alignment_table(),
