@@ -104,7 +104,7 @@ def test_a_seed_of_every_row_is_scored_afresh_from_real_captions(study, real_dat
     for job in list(run.glob("*/*/seed-*")):
         if job.name != f"seed-{seed}":
             shutil.rmtree(job)
-    save(run / "run.json", load(run / "run.json") | {"seeds": [seed]})
+    save(run / "run.json", load(run / "run.json") | {"seeds": [seed], "jobs": {}})
     write_report(RunFolder(run))
     result = run_cli("verify", run, "--data", real_data)
     assert result.code == 0 and "jobs have finished" in result.out, result.err
