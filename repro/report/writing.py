@@ -23,6 +23,7 @@ from repro.store.folder import JobFolder, RunFolder
 from repro.store.pages import RUN_FIGURES, RUN_PAGES, remove_page, was_written, write_page
 from repro.store.records import (
     FORMAT,
+    Conditions,
     Figures,
     ImageId,
     Sample,
@@ -106,6 +107,21 @@ def caption_samples(finished: Iterable[JobFolder]) -> list[Sample]:
     return samples
 
 
+def _hardware(attempt: Conditions) -> str:
+    machine = attempt.hardware
+    gpu = machine.gpu or "no GPU"
+    text = f"{machine.processor}, {machine.cores} cores, {machine.memory_gb} GB, {gpu}, {machine.system}"
+    if attempt.blas:
+        text += f"; {attempt.blas}"
+    if attempt.threads:
+        text += f", {attempt.threads} thread(s) for each job"
+    return text
+
+
+def _versions(attempt: Conditions) -> str:
+    return ", ".join(f"{name} {version}" for name, version in attempt.versions.items())
+
+
 def _html(results: Results, table: Table, svgs: Mapping[str, str]) -> str:
     from repro.report.pictures import overlay, sample_captions
 
@@ -127,6 +143,7 @@ def _html(results: Results, table: Table, svgs: Mapping[str, str]) -> str:
         figures=figures,
         sample_seed=seed,
         has_pictures=stored is not None,
+        machines=dict.fromkeys((_hardware(attempt), _versions(attempt)) for attempt in results.attempts),
         marks={mark: verdict for verdict, mark in MARKS.items()},
         row_label=row_label,
         in_table_order=in_table_order,

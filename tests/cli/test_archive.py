@@ -459,7 +459,7 @@ def test_an_npz_that_is_not_there_is_not_called_damaged(tmp_path):
     assert "damaged" not in str(caught.value)
 
 
-def test_the_readme_of_a_run_that_began_on_a_gpu_and_ended_on_a_cpu(tokens_run, tmp_path, without_figures):
+def test_the_pages_of_a_run_that_began_on_a_gpu_and_ended_on_a_cpu(tokens_run, tmp_path, without_figures):
     run = shutil.copytree(tokens_run, tmp_path / "run")
     record = load(run / ROW / "job.json")
     (attempt,) = record["attempts"]
@@ -475,6 +475,9 @@ def test_the_readme_of_a_run_that_began_on_a_gpu_and_ended_on_a_cpu(tokens_run, 
     assert re.search(r"\| Machines \| A card, Python \S+; .+, Python \S+ \|", readme)
     assert "more than one machine" in readme and "more than one version of numpy." in readme
     assert "gives the same table" not in readme
+    report = files["artificial-tokens-demo/data/report.html"].decode()
+    first, last = re.findall(r"Jobs ran on.*", report)
+    assert "A card" in first and "numpy 2.0.0" in first and "no GPU" in last
     pins = files["artificial-tokens-demo/data/requirements.txt"].decode().split()
     assert [pin for pin in pins if pin.startswith(("cupy-cuda12x", "numpy"))] == [
         "cupy-cuda12x==14.2.0",
