@@ -138,7 +138,7 @@ def archive_readme(results: Results, table: Table, has_diff: bool, has_raw_logs:
     latest = results.attempts[-1]
     reruns, mixed = _reruns(results)
     machines = (
-        f"{attempt.hardware.gpu or attempt.hardware.processor}, Python {attempt.versions.get('python')}"
+        f"{attempt.hardware.device_name}, Python {attempt.versions.get('python')}"
         for attempt in results.attempts
     )
     return fill_template(
@@ -234,7 +234,7 @@ def _job(results: Results, folder: JobFolder) -> Iterator[str]:
     shown = 0
     for number, (attempt, following) in enumerate(zip_longest(attempts, attempts[1:])):
         verb = f"resumed after epoch {shown}" if shown else "began again" if number else "began"
-        device = f"{attempt.device} ({attempt.hardware.gpu or attempt.hardware.processor})"
+        device = f"{attempt.device} ({attempt.hardware.device_name})"
         yield _line(attempt.started, "; ".join([f"{verb} on {device}", *_operations(attempt)]))
         # A kill can leave an epoch out of `attempt.epochs`, so the later attempts tell where this one ended.
         later = [epoch for each in attempts[number + 1 :] for epoch in each.epochs]

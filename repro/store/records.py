@@ -35,6 +35,10 @@ class Hardware(Record):
     memory_gb: int
     gpu: str | None
 
+    @property
+    def device_name(self) -> str:
+        return self.gpu or self.processor
+
 
 class Conditions(Record):
     """What ran, and on what."""

@@ -187,7 +187,7 @@ def _conditions(results: Results) -> dict[str, str]:
     return {
         "code": distinct(attempt.code for attempt in attempts),
         "ops": distinct(epoch.ops for history in histories for epoch in history),
-        "device": distinct(attempt.hardware.gpu or attempt.hardware.processor for attempt in attempts),
+        "device": distinct(attempt.hardware.device_name for attempt in attempts),
         "features": distinct(attempt.features for job in results.job_records for attempt in job.attempts),
         "precision": distinct(attempt.precision for attempt in attempts),
         "threads": distinct(attempt.threads for attempt in attempts),
