@@ -102,8 +102,8 @@ def compare_extensions(name: str, fused: Stepper, tokens: np.ndarray, banned: in
     last = Beams(tokens, np.zeros_like(tokens), np.zeros(tokens.shape))
     twin = copy(fused)
     gaps = []
-    for found in fused.extend(last, rule, BEAM_STEPS):
-        (last,) = Stepper.extend(twin, last, rule, 1)
+    for found in zip(*fused.extend(last, rule, BEAM_STEPS), strict=True):
+        last = Stepper.extend(twin, last, rule, 1).at(0)
         twin.keep(np.arange(len(tokens)), last.parents)
         differs = not all(map(np.array_equal, last, found))
         gaps.append(Gap(float(differs), f"{name}'s choice of hypotheses"))

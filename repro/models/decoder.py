@@ -27,9 +27,12 @@ class Unrolled(NamedTuple):
 class Beams(NamedTuple):
     """The K hypotheses of each of n images after a step of the search, cheapest first."""
 
-    words: np.ndarray  # (n, K): the last of each
+    words: np.ndarray  # (n, K), or (steps, n, K) for several steps: the last of each
     parents: np.ndarray  # which hypothesis of the step before each extends
     costs: np.ndarray  # negative log likelihoods, and infinite where there is no hypothesis
+
+    def at(self, *index: Any) -> "Beams":
+        return Beams(*(part[index] for part in self))
 
 
 class SearchRule(NamedTuple):
@@ -125,8 +128,8 @@ class Stepper:
         words_on_host = to_host(self.xp.stack(words, 1)).reshape(shape)
         return words_on_host, to_host(self.xp.stack(values, 1)).reshape(shape)
 
-    def extend(self, last: Beams, rule: SearchRule, most_steps: int) -> list[Beams]:
-        """Return the cheapest extensions, of one step. A subclass may take up to `most_steps` at once."""
+    def extend(self, last: Beams, rule: SearchRule, most_steps: int) -> Beams:
+        """Return the cheapest extensions, (1, n, K). A subclass may take up to `most_steps` at once."""
         words, log_probabilities = self.step(last.words, rule.candidates)
         costs = np.where(last.words == rule.end, np.inf, last.costs)[:, :, None] - log_probabilities
         if rule.banned is not None:
@@ -135,7 +138,7 @@ class Stepper:
         picks = np.argsort(costs, axis=1, kind="stable")[:, : rule.width]
         each = np.arange(len(words))[:, None]
         chosen = words.reshape(len(words), -1)[each, picks]
-        return [Beams(chosen, picks // words.shape[2], costs[each, picks])]
+        return Beams(chosen, picks // words.shape[2], costs[each, picks]).at(np.newaxis)
 
     def keep(self, images: np.ndarray, parents: np.ndarray) -> None:
         """Go on with these images, and for each with the hypotheses in its row of `parents`."""

@@ -17,24 +17,30 @@ class Hypothesis(NamedTuple):
     cut_off: bool
 
 
-class _Ended(NamedTuple):
-    """Hypotheses that have left the beam, with a row for each."""
+def _traced_back(history: Beams, lasts: np.ndarray, images: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """The tokens of the hypotheses at these places of the history. Ignore a row's tokens after its last."""
+    tokens = np.empty((len(images), lasts.max(initial=0) + 1), int)
+    for step in reversed(range(tokens.shape[1])):
+        tokens[:, step] = history.words[step, images, ranks]
+        ranks = np.where(step <= lasts, history.parents[step, images, ranks], ranks)
+    return tokens
 
-    images: np.ndarray
-    tokens: np.ndarray  # (rows, limit)
-    lengths: np.ndarray
-    costs: np.ndarray
-    cut_off: np.ndarray
 
-
-def _ranked(ended: _Ended, images: int, n_best: int | None, cut_off_last: bool) -> list[list[Hypothesis]]:
-    order = np.lexsort((ended.costs, ended.cut_off & cut_off_last, ended.images))
+def _ranked(
+    history: Beams, ended: np.ndarray, end: int, n_best: int | None, cut_off_last: bool
+) -> list[list[Hypothesis]]:
+    lasts, images, ranks = places = np.unravel_index(np.flatnonzero(ended), ended.shape)
+    costs = history.costs[places]
+    cut_off = history.words[places] != end
+    order = np.lexsort((costs, cut_off & cut_off_last, images))
     if n_best:
-        of = ended.images[order]
+        of = images[order]
         order = order[np.arange(len(of)) - of.searchsorted(of) < n_best]
-    found: list[list[Hypothesis]] = [[] for _ in range(images)]
-    for image, tokens, length, cost, cut_off in zip(*(field[order].tolist() for field in ended), strict=True):
-        found[image].append(Hypothesis(tokens[:length], -cost, cut_off))
+    rows = _traced_back(history, lasts[order], images[order], ranks[order]).tolist()
+    fields = (field[order].tolist() for field in (images, lasts, costs, cut_off))
+    found: list[list[Hypothesis]] = [[] for _ in range(ended.shape[1])]
+    for tokens, image, last, cost, is_cut_off in zip(rows, *fields, strict=True):
+        found[image].append(Hypothesis(tokens[: last + 1], -cost, is_cut_off))
     return found
 
 
@@ -55,38 +61,36 @@ def beam_search(
     any hypothesis with an end token is better than one without.
     """
     rule = SearchRule(width, end, banned)
-    count = stepper.images
-    finished: list[_Ended] = []
-    images = np.arange(count)  # those that are not done
-    tokens: np.ndarray = np.full((count, 1, limit), start, np.int32)  # (n, K, limit), filled up to `length`
+    shape = limit, stepper.images, width
+    history = Beams(np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape))
+    history.words[0] = start
+    ended = np.zeros(shape, bool)  # the places of the history that hold a finished hypothesis
+    images = np.arange(stepper.images)  # those that are not done
+    wanted = np.full(len(images), width)  # how many more must end
+    beams = history.at(0, slice(None), slice(1))
     length = 1
-    beams = Beams(tokens[:, :, 0], np.zeros((count, 1), int), np.zeros((count, 1)))
-    wanted = np.full(count, width)  # how many more must end
     while len(images):
         steps = stepper.extend(beams, rule, limit - length)
-        for words, parents, costs in steps:
-            if costs.min() == -np.inf:
-                raise FloatingPointError("the model's word probabilities are not finite")
-            first_rows = tokens.shape[1] * np.arange(len(images))[:, None]
-            tokens = tokens.reshape(-1, limit).take(first_rows + parents, axis=0)
-            tokens[:, :, length] = words
-            length += 1
+        if steps.costs.min() == -np.inf:
+            raise FloatingPointError("the model's word probabilities are not finite")
+        count, _, hypotheses = steps.costs.shape
+        places = slice(length, length + count), images, slice(hypotheses)
+        for whole, part in zip(history, steps, strict=True):
+            whole[places] = part
+        length += count
 
-            stops = np.ones(words.shape, bool) if length == limit else words == end
-            if stops.any():
-                ended = stops & (costs < np.inf) & (wanted > 0)[:, None]
-                rows = ended.nonzero()[0]
-                lengths = np.full(len(rows), length)
-                finished.append(
-                    _Ended(images[rows], tokens[ended], lengths, costs[ended], words[ended] != end)
-                )
-                wanted -= np.bincount(rows, minlength=len(wanted))
+        exists = steps.costs < np.inf
+        ends = exists & (steps.words == end)
+        if length == limit:
+            ends[-1] = exists[-1]
+        counts = ends.sum(2)
+        left = wanted - counts.cumsum(0)
+        ended[places] = ends & (left + counts > 0)[:, :, None]  # not after the step that completes an image
 
-        going = np.flatnonzero((wanted > 0) & (~stops & (costs < np.inf)).any(1))
+        going = np.flatnonzero((left[-1] > 0) & (exists[-1] & ~ends[-1]).any(1))
         images = images[going]
-        tokens = tokens.take(going, axis=0)
-        wanted = wanted[going]
-        beams = Beams(*(part.take(going, axis=0) for part in steps[-1]))
+        wanted = left[-1, going]
+        beams = steps.at(-1, going)
         if len(going):
             stepper.keep(going, beams.parents)
-    return _ranked(_Ended(*map(np.concatenate, zip(*finished, strict=True))), count, n_best, cut_off_last)
+    return _ranked(history, ended[:length], end, n_best, cut_off_last)

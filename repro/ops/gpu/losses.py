@@ -34,17 +34,23 @@ _top_words = Kernel(
     "T* logits, const T* bias, int words, int count, T* found",
     _NORMALISER
     + """
+    T mine;  // the best of this thread's words, until it is taken
+    int place;
+    bool taken = true;
     for (int k = 0; k < count; k++) {
-        T mine = MINUS_INFINITY;
-        int place = 0;
-        EACH(j, words) if (x[j] > mine) { mine = x[j]; place = j; }
+        if (taken) {
+            mine = MINUS_INFINITY;
+            place = 0;
+            EACH(j, words) if (x[j] > mine) { mine = x[j]; place = j; }
+        }
         T best = BLOCK_MAX(mine);
         int word = -BLOCK_MAX(mine == best ? -place : -words);  // the lowest id wins a tie
         if (threadIdx.x == 0) {
             found[row * 2 * count + k] = word;
             found[row * 2 * count + count + k] = best - peak - log(total);
         }
-        if (word % THREADS == threadIdx.x) x[word] = MINUS_INFINITY;
+        taken = word % THREADS == threadIdx.x;
+        if (taken) x[word] = MINUS_INFINITY;
     }
     """,
 )

@@ -55,10 +55,17 @@ class GpuStepper(FusedStepper):
             self.filled = len(self.project(self.embeddings, self.table))
         return tokens
 
-    def extend(self, last: Beams, rule: SearchRule, most_steps: int) -> list[Beams]:
+    def _widened(self, last: Beams, width: int) -> Beams:
+        """Fill the first beam with copies of infinite cost. Their work takes less than a wait would."""
+        copies = np.zeros((self.images, width), int)
+        self.keep(np.arange(self.images), copies)
+        costs = np.where(np.arange(width) == 0, last.costs, np.inf)
+        return Beams(last.words + copies, copies, costs)
+
+    def extend(self, last: Beams, rule: SearchRule, most_steps: int) -> Beams:
+        if last.words.shape[1] < rule.width:
+            last = self._widened(last, rule.width)
         images, width = last.words.shape
-        if width < rule.width:  # the beam is still growing
-            return super().extend(last, rule, most_steps)
         steps = min(STEPS_AT_ONCE, most_steps)
         history = self.xp.empty((1 + steps, images, len(last), width))
         history[0].set(np.stack(last, axis=1))  # from pageable memory, which is read at once
@@ -69,4 +76,4 @@ class GpuStepper(FusedStepper):
             run()
             choose(Step(step * images, images))
         chosen, of, costs = to_host(history)[1:].transpose(2, 0, 1, 3).copy()
-        return list(map(Beams, chosen.astype(np.int64), of.astype(np.int64), costs))
+        return Beams(chosen.astype(np.int64), of.astype(np.int64), costs)
