@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from repro.backend import Backend
 from repro.experiment import estimate
 from repro.experiment.estimate import Resources
-from repro.framework import CPU, Device, chainer, cuda
+from repro.framework import CPU, Device, F, chainer, cuda
 from repro.models.attention import Memory
 from repro.models.cycle_attn import CycleAttn, Sizes, Texts
 from repro.ops.backend import FusedBackend
@@ -87,6 +87,32 @@ def test_the_dropout_mask_is_numpys_whatever_was_drawn_before():
 
 def test_default_initialisers_and_dropout_pass_the_self_check_and_resume_exactly(tmp_path):
     assert_a_noisy_network_passes_the_self_check_and_resumes(FusedBackend(DEVICE), tmp_path)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2), (7, 2)])
+@pytest.mark.parametrize(("height", "width"), [(1, 2), (8, 4), (9, 14)])
+def test_convolution_is_chainers_at_every_edge(size, stride, height, width):
+    random = np.random.default_rng(0)
+    shapes = (3, height, width, 5), (size, size, 5, 37), 37
+    x, weights, bias = (random.standard_normal(shape, np.float32) for shape in shapes)
+    plain = F.convolution_2d(x.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1), bias, stride, size // 2)
+    plain = plain.array.transpose(0, 2, 3, 1)
+    shortcut = random.standard_normal(plain.shape, np.float32)
+    x, weights, bias, on_gpu = map(DEVICE.xp.asarray, (x, weights, bias, shortcut))
+    convolve = convolution.Convolution(weights, bias, stride).convolve
+    assert_allclose(convolve(x, relu=False).get(), plain, atol=1e-4)
+    assert_allclose(convolve(x, True, on_gpu).get(), np.maximum(plain + shortcut, 0), atol=1e-4)
+    x[1] = np.nan
+    assert np.isnan(convolve(x, relu=True).get()).mean((1, 2, 3)).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_pooling_is_chainers_and_keeps_nan(padded):
+    x = np.random.default_rng(0).random((3, 9, 14, 5), np.float32)
+    x[1, 4, 4] = np.nan
+    expected = F.max_pooling_2d(x.transpose(0, 3, 1, 2), 3, 2, int(padded), cover_all=not padded)
+    found = convolution.max_pool(DEVICE.xp.asarray(x), padded).get()
+    np.testing.assert_array_equal(found, expected.array.transpose(0, 2, 3, 1))
 
 
 def test_resnet_agrees_and_its_batch_shrinks_to_fit(backend):
@@ -222,7 +248,8 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("kernel", "right", "wrong", "phrase"),
     [
-        (convolution._gather_patches, "y < height", "y < height - 1", "the ResNet's features"),
+        (convolution._gather_patches, "(y) < height", "(y) < height - 1", "the ResNet's features"),
+        (convolution._to_points, "top * TILE - 1", "top * TILE", "the ResNet's features"),
         (attention._energy_gradient, "] = to_query;", "] = to_query * (T)0.9;", "attend/0/query"),
         (adam._update, "(T)0.999 * second +", "", "update of"),
         (losses._top_words, "k] = word;", "k] = (word + 1) % words;", "likeliest words"),
@@ -262,9 +289,9 @@ def test_launches_and_copies_of_an_update(name, words, most, monkeypatch):
 
 
 @needs_simulation
-def test_six_beam_steps_copy_to_the_host_three_times():
+def test_six_beam_steps_copy_to_the_host_twice():
     launches, copies = count(SmallModel("show-and-tell", FusedBackend(DEVICE)).search)
-    assert launches <= 50 and copies == 3
+    assert launches <= 51 and copies == 2
 
 
 @needs_simulation
