@@ -248,8 +248,7 @@ def test_a_wrong_kernel_sends_auto_to_stock_and_stops_fused(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("kernel", "right", "wrong", "phrase"),
     [
-        (convolution._gather_patches, "(y) < height", "(y) < height - 1", "the ResNet's features"),
-        (convolution._to_points, "top * TILE - 1", "top * TILE", "the ResNet's features"),
+        (convolution._gather_patches, "y < height", "y < height - 1", "the ResNet's features"),
         (attention._energy_gradient, "] = to_query;", "] = to_query * (T)0.9;", "attend/0/query"),
         (adam._update, "(T)0.999 * second +", "", "update of"),
         (losses._top_words, "k] = word;", "k] = (word + 1) % words;", "likeliest words"),

@@ -15,7 +15,6 @@ from numba.core import caching, cgutils, registry, serialize
 from numba.extending import intrinsic, overload
 
 from repro.files import cache_folder, file_digest, value_digest
-from repro.ops import winograd
 
 # A literal would be a float64, and would widen all that it touches.
 ZERO = np.float32(0)
@@ -23,9 +22,8 @@ HALF = np.float32(0.5)
 ONE = np.float32(1)
 MINUS_INFINITY = np.float32(-np.inf)
 
-# numba notices a change to a kernel's own file, but not to one that it calls or takes a constant from.
-_FILES = *sorted(Path(__file__).parent.glob("*.py")), Path(winograd.__file__)
-_SOURCES = [file_digest(path) for path in _FILES]
+# numba notices a change to a kernel's own file, but not to one that it calls.
+_SOURCES = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
 _PROCESSOR = list(registry.cpu_target.target_context.codegen().magic_tuple())
 _ROOT = os.environ.get("NUMBA_CACHE_DIR") or cache_folder() / "kernels"
 numba.config.CACHE_DIR = str(Path(_ROOT, value_digest([_SOURCES, _PROCESSOR])[:16]))

@@ -1,13 +1,25 @@
-"""Winograd's 3 x 3 convolution, on the calling thread."""
+"""A 3 x 3 convolution with a quarter of the multiplications: F(4 x 4, 3 x 3) of Lavin and Gray 2016."""
 
 import numpy as np
 
 from repro.ops.cpu.compiling import inlined, kernel
 from repro.ops.cpu.products import Epilogue, Left, aligned, apply_epilogue, framed, multiply_blocks, pack
 from repro.ops.cpu.vectors import LANES, load, multiply_add, store, zeros
-from repro.ops.winograd import FROM_KERNEL, FROM_WINDOW, TILE, TO_TILE, WINDOW
 
+TILE = 4
+WINDOW = 6
+POINTS = 0, 1, -1, 0.5, -2  # and infinity. These round less than 0, 1, -1, 2, -2
 SIDE_WORTH_TILES = 12  # on a smaller map, reading the larger kernel costs what the tiles save
+
+
+def _evaluation(coefficients: int) -> np.ndarray:
+    """From a polynomial's coefficients to its values at the points."""
+    return np.vstack([np.vander(POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
+
+
+_KERNEL = np.kron(_evaluation(3), _evaluation(3)).astype(np.float32)
+_INPUT = np.ascontiguousarray(np.linalg.inv(_evaluation(WINDOW)).T.round(12), np.float32)
+_OUTPUT = np.ascontiguousarray(_evaluation(TILE).T, np.float32)
 
 
 @inlined
@@ -32,18 +44,10 @@ def _to_points(x: np.ndarray, values: np.ndarray, half: np.ndarray) -> None:
         corner = ((n * height + row * TILE) * width + column * TILE) * channels
         for c in range(0, channels, LANES):
             for i in range(WINDOW):
-                _mix(
-                    FROM_WINDOW,
-                    x,
-                    corner + i * width * channels + c,
-                    channels,
-                    half,
-                    i * LANES,
-                    WINDOW * LANES,
-                )
+                _mix(_INPUT, x, corner + i * width * channels + c, channels, half, i * LANES, WINDOW * LANES)
             for j in range(WINDOW):
                 to = j * plane + tile * channels + c
-                _mix(FROM_WINDOW, half, j * WINDOW * LANES, LANES, values, to, WINDOW * plane)
+                _mix(_INPUT, half, j * WINDOW * LANES, LANES, values, to, WINDOW * plane)
 
 
 @kernel
@@ -56,9 +60,9 @@ def _from_points(
         for c in range(0, channels, LANES):
             for j in range(WINDOW):
                 at = j * plane + tile * channels + c
-                _mix(TO_TILE, products, at, WINDOW * plane, half, j * LANES, WINDOW * LANES)
+                _mix(_OUTPUT, products, at, WINDOW * plane, half, j * LANES, WINDOW * LANES)
             for i in range(min(TILE, height - row * TILE)):
-                _mix(TO_TILE, half, i * WINDOW * LANES, LANES, done, 0, LANES)
+                _mix(_OUTPUT, half, i * WINDOW * LANES, LANES, done, 0, LANES)
                 for j in range(min(TILE, width - column * TILE)):
                     at = ((n * height + row * TILE + i) * width + column * TILE + j) * channels + c
                     apply_epilogue(done[j], epilogue, y, at, c, LANES)
@@ -73,7 +77,7 @@ class ByTiles:
     def __init__(self, weights: np.ndarray) -> None:
         *_, inputs, self.outputs = weights.shape
         self.panels = aligned(WINDOW**2, self.outputs // LANES, inputs, LANES)
-        for panels, matrix in zip(self.panels, FROM_KERNEL @ weights.reshape(9, -1), strict=True):
+        for panels, matrix in zip(self.panels, _KERNEL @ weights.reshape(9, -1), strict=True):
             panels[...] = pack(matrix.reshape(inputs, -1))
 
     def __call__(self, x: np.ndarray, epilogue: Epilogue) -> np.ndarray:
