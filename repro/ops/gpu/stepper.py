@@ -56,7 +56,7 @@ class GpuStepper(FusedStepper):
         return tokens
 
     def _widened(self, last: Beams, width: int) -> Beams:
-        """Fill the first beam with copies of infinite cost. Their work takes less than a wait would."""
+        """Fill the first beam with copies of infinite cost, so that the first step is like any other."""
         copies = np.zeros((self.images, width), int)
         self.keep(np.arange(self.images), copies)
         costs = np.where(np.arange(width) == 0, last.costs, np.inf)
