@@ -15,6 +15,7 @@ from repro.papers import load_recipe
 from repro.recipe import differences
 from repro.report.drawing import our_style
 from repro.report.formats import render
+from repro.report.loading import checked_results
 from repro.report.plots import claims_plot, scores_plot
 from repro.report.writing import write_report
 from repro.store.bag import open_run
@@ -126,6 +127,19 @@ def test_a_study_has_its_seeds_its_split_and_clean_commits(study):
     split = load(archive(JAPANESE if study == JAPANESE else CYCLE).with_name("split.json"))
     splits = load(zipfile.Path(archive(study), f"{results.record.name}/data/splits.json"))
     assert splits and all(lists == split for lists in splits.values())
+
+
+def test_the_further_seeds_verify_and_continue_their_study():
+    further, study = archive(CYCLE).with_name("more-seeds.zip"), results_of(CYCLE)
+    result = run_cli("verify", further)
+    assert result.code == 0 and "jobs have finished" in result.out, result.err
+    with checked_results(further) as results:
+        assert differences(results.recipe.settings(), study.recipe.settings()).keys() <= {"rows"}
+        assert {each.commit for each in results.attempts} == {each.commit for each in study.attempts}
+        for row in "dual-attn+", "cycle-attn+":
+            ours, earlier = results.measured[row, "de"], study.measured[row, "de"]
+            assert ours.seeds == list(range(earlier.seeds[-1] + 1, ours.seeds[-1] + 1))
+            assert ours.signature == earlier.signature
 
 
 @pytest.mark.parametrize(
