@@ -43,6 +43,7 @@ TOKENS_VARIANTS = "flickr9k-tokens-variants"
 OTHER_WEIGHTS = "flickr9k-tokens-a1"
 JAPANESE = "flickr1800-japanese"
 SEEN_SEEDS = {CYCLE: 3, TOKENS: 5}  # how many the study of variants had shown before the rule was chosen
+FIRST_ADDED_SEED = 8  # of the "+" rows, whose number of seeds was fixed after the earlier ones had been seen
 FIRST_ROWS = ("trans", "soft-attn", "dual-attn", "cycle-attn")
 MARKER = re.compile(r"<!--([\w-]+)-->(.*?)<!--/-->", re.DOTALL)
 NEEDS_DATA = "unknown-deleted"
@@ -65,14 +66,14 @@ def judged(*studies: str) -> Table:
 
 
 @cache
-def judged_on_unseen_seeds(study: str) -> Table:
+def judged_from_seed(study: str, first: int) -> Table:
     results = copy(results_of(study))
     per_seed = [field.name for field in fields(Measured) if field.name not in ("image_ids", "signature")]
     results.measured = {}
     for key, measured in results_of(study).measured.items():
-        start = sum(seed < SEEN_SEEDS[study] for seed in measured.seeds)
-        unseen = {name: getattr(measured, name)[start:] for name in per_seed}
-        results.measured[key] = replace(measured, **unseen)
+        start = sum(seed < first for seed in measured.seeds)
+        kept = {name: getattr(measured, name)[start:] for name in per_seed}
+        results.measured[key] = replace(measured, **kept)
     return comparison_table(results)
 
 
@@ -144,7 +145,7 @@ def paper_2_table(metrics: Sequence[str]) -> str:
 def claims_table(study: str) -> str:
     table = judged(study)
     rows = []
-    for claim, unseen in zip(table.claims, judged_on_unseen_seeds(study).claims, strict=True):
+    for claim, unseen in zip(table.claims, judged_from_seed(study, SEEN_SEEDS[study]).claims, strict=True):
         if claim.kind == "comparison":
             other_verdict = "" if unseen.verdict == claim.verdict else f", {unseen.verdict}"
             row = {"Claim": claim.text, "Ours": finding(table, claim), "Verdict": claim.verdict}
@@ -277,6 +278,7 @@ def paper_2_texts() -> dict[str, str]:
     dual, trans = (results_of(CYCLE).measured[row, "de"] for row in ("dual-attn", "trans"))
     steps = [abs(b.cider - a.cider) for history in dual.histories for a, b in pairwise(history[-4:])]
     unknown = [diagnostics_of(table, row).unknown_caption_rate for row in FIRST_ROWS]
+    added = judged_from_seed(CYCLE, FIRST_ADDED_SEED)
     before, after = (number(table, english_cider(row)) for row in ("cycle-attn", "cycle-literal"))
     return {
         "paper-2": paper_2_table(results_of(CYCLE).paper.metrics),
@@ -285,6 +287,7 @@ def paper_2_texts() -> dict[str, str]:
         "cycle-gain": finding(table, table.claims[0], "95% CI "),
         "plus-gain": claim_texts(table, table.claims[2])[0],
         "plus-seeds": str(cell_of(table, "cycle-attn+", "de").seeds),
+        "added-seeds": f"{finding(added, added.claims[1])}, which is {added.claims[1].verdict}",
         "same-as-trans": f"{np.mean(np.array(dual.captions) == np.array(trans.captions)):.0%}",
         "epoch-noise": f"{table.scale * fmean(steps):.1f}",
         "alignment": alignment_table(),

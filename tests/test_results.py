@@ -15,7 +15,6 @@ from repro.papers import load_recipe
 from repro.recipe import differences
 from repro.report.drawing import our_style
 from repro.report.formats import render
-from repro.report.loading import checked_results
 from repro.report.plots import claims_plot, scores_plot
 from repro.report.writing import write_report
 from repro.store.bag import open_run
@@ -27,19 +26,20 @@ from scripts.update_docs import (
     OTHER_WEIGHTS,
     PAGES,
     ROOT,
+    SEEN_SEEDS,
     STUDIES,
     TOKENS,
     TOKENS_VARIANTS,
     archive,
     documents,
     judged,
-    judged_on_unseen_seeds,
+    judged_from_seed,
     results_of,
 )
 from tests.support import load, run_cli, save
 
 SEEDS = {JAPANESE: 3, CYCLE: 24, CYCLE_VARIANTS: 3, TOKENS: 21, TOKENS_VARIANTS: 5, OTHER_WEIGHTS: 3}
-PLUS_SEEDS = range(3, 8)  # those of the "+" rows in CYCLE
+PLUS_SEEDS = range(3, 15)  # those of the "+" rows in CYCLE
 
 
 def seeds_of(study, row):
@@ -129,23 +129,11 @@ def test_a_study_has_its_seeds_its_split_and_clean_commits(study):
     assert splits and all(lists == split for lists in splits.values())
 
 
-def test_the_further_seeds_verify_and_continue_their_study():
-    further, study = archive(CYCLE).with_name("more-seeds.zip"), results_of(CYCLE)
-    result = run_cli("verify", further)
-    assert result.code == 0 and "jobs have finished" in result.out, result.err
-    with checked_results(further) as results:
-        assert differences(results.recipe.settings(), study.recipe.settings()).keys() <= {"rows"}
-        assert {each.commit for each in results.attempts} == {each.commit for each in study.attempts}
-        for row in "dual-attn+", "cycle-attn+":
-            ours, earlier = results.measured[row, "de"], study.measured[row, "de"]
-            assert ours.seeds == list(range(earlier.seeds[-1] + 1, ours.seeds[-1] + 1))
-            assert ours.signature == earlier.signature
-
-
 @pytest.mark.parametrize(
     ("study", "claim", "all_seeds", "unseen"),
     [
         (CYCLE, 0, (-0.58, 0.48), (-0.66, 0.50)),
+        (CYCLE, 1, (-1.03, 0.38), (-1.03, 0.38)),
         (CYCLE, 4, (-0.22, 1.11), (-0.18, 1.27)),
         (CYCLE, 5, (-0.78, 3.39), (-1.04, 3.37)),
         (TOKENS, 0, (1.10, 2.99), (0.76, 3.12)),
@@ -154,7 +142,7 @@ def test_the_further_seeds_verify_and_continue_their_study():
 )
 def test_the_intervals_are_those_of_an_independent_calculation(study, claim, all_seeds, unseen):
     """The expected ones were computed without the package. Our 1,000 resamples add a little noise."""
-    for found, expected in (judged(study), all_seeds), (judged_on_unseen_seeds(study), unseen):
+    for found, expected in (judged(study), all_seeds), (judged_from_seed(study, SEEN_SEEDS[study]), unseen):
         assert 100 * np.array(found.claims[claim].interval) == pytest.approx(expected, abs=0.03)
 
 
